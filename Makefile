@@ -1,0 +1,44 @@
+# A small front for Meson. README.md describes the targets.
+
+PREFIX ?= /usr/local
+# The distribution's Python, which has the distribution's pytest and which every user can run.
+PYTHON ?= /usr/bin/python3
+PYTEST = $(PYTHON) -B -m pytest -q -n 4 $(PYTEST_ARGS)
+
+.PHONY: all hello test test-full lint format bench install clean
+
+all: build/build.ninja
+	@ninja -C build
+
+build/build.ninja:
+	meson setup build
+
+build/sanitize/build.ninja: | build/build.ninja
+	meson setup build/sanitize -Dwerror=true -Db_sanitize=address,undefined \
+		-Dc_args=-fno-sanitize-recover=all
+
+test:
+	@scripts/install-packages build test
+	@$(MAKE) --no-print-directory all
+	@ninja -C build test-programs
+	$(PYTEST) -m 'not full and not gpu'
+
+# Every test that needs no GPU, on a build with AddressSanitizer and UndefinedBehaviorSanitizer.
+test-full:
+	@scripts/install-packages build test full
+	@$(MAKE) --no-print-directory all build/sanitize/build.ninja
+	@ninja -C build/sanitize all test-programs
+	GPUBOX_BUILD=build/sanitize $(PYTEST) -m 'not gpu'
+
+lint: all
+	@scripts/lint
+
+format:
+	@scripts/lint --fix
+
+install: all
+	meson configure build --prefix '$(PREFIX)'
+	DESTDIR='$(DESTDIR)' meson install -C build
+
+clean:
+	rm -rf build

@@ -1,0 +1,79 @@
+project(
+  'gpubox',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DGPUBOX_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wconversion',
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wno-missing-field-initializers',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wwrite-strings',
+    '-fstack-protector-strong',
+    '-ffunction-sections',
+    '-fdata-sections',
+  ),
+  language: 'c',
+)
+add_project_link_arguments('-Wl,-z,relro,-z,now', '-Wl,--gc-sections', language: 'c')
+
+includes = include_directories('src')
+json_c = dependency('json-c')
+
+# Loading these takes longer than starting a container, so only gpubox-images links them.
+heavy_dependencies = [
+  dependency('libarchive'),
+  dependency('libcrypto'),
+  dependency('libcurl'),
+  dependency('libisal'),
+  dependency('libzstd'),
+  dependency('threads'),
+]
+
+# Each folder adds its files to these lists.
+core_sources = [] # need only libc and json-c
+heavy_sources = [] # need heavy_dependencies
+
+subdir('src/base')
+subdir('src/host')
+subdir('src/store')
+subdir('src/layer')
+subdir('src/registry')
+subdir('src/gpu')
+subdir('src/sandbox')
+
+core = declare_dependency(
+  link_with: static_library('core', core_sources, include_directories: includes, dependencies: json_c),
+  include_directories: includes,
+  dependencies: json_c,
+)
+heavy = declare_dependency(
+  link_with: static_library('heavy', heavy_sources, dependencies: [core, heavy_dependencies]),
+  dependencies: [core, heavy_dependencies],
+)
+
+subdir('src/cli')
+
+executable('gpubox', gpubox_sources, dependencies: core, install: true)
+executable(
+  'gpubox-images',
+  gpubox_images_sources,
+  c_args: '-DIMAGES_PROGRAM',
+  dependencies: heavy,
+  install: true,
+  install_dir: 'libexec/gpubox',
+)
+
+subdir('tests')

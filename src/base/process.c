@@ -1,0 +1,157 @@
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/text.h"
+
+enum {
+    MAX_CAPTURE = 16 << 20
+};
+
+char *program_find(const char *name)
+{
+    const char *path = getenv("PATH");
+    AUTO(strlist) directories = {0};
+
+    strlist_split(&directories, path ? path : "/usr/local/bin:/usr/bin:/bin", ":");
+    strlist_split(&directories, "/usr/local/sbin:/usr/sbin:/sbin", ":");
+    for (size_t i = 0; i < directories.count; i++) {
+        autofree char *candidate = xasprintf("%s/%s", directories.items[i], name);
+        if (access(candidate, X_OK) == 0)
+            return take_pointer(candidate);
+    }
+    return NULL;
+}
+
+char *program_companion(const char *name, struct error *err)
+{
+    static const char *const places[] = {"", "/../libexec/gpubox", "/../../bin"};
+    autofree char *self = link_read(AT_FDCWD, "/proc/self/exe");
+
+    if (!self) {
+        error_set_errno(err, "cannot read /proc/self/exe");
+        return NULL;
+    }
+    *strrchr(self, '/') = '\0';
+    for (size_t i = 0; i < LENGTH(places); i++) {
+        autofree char *candidate = xasprintf("%s%s/%s", self, places[i], name);
+        if (access(candidate, F_OK) == 0)
+            return take_pointer(candidate);
+    }
+    error_set(err, ENOENT, "%s is missing from %s/../libexec/gpubox; install gpubox again", name,
+              self);
+    return NULL;
+}
+
+pid_t process_start(const char *const argv[], const int stdio[3], struct error *err)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none, all;
+    pid_t pid;
+
+    posix_spawn_file_actions_init(&actions);
+    for (int fd = 0; fd < 3; fd++) {
+        if (stdio[fd] < 0)
+            posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+        else
+            posix_spawn_file_actions_adddup2(&actions, stdio[fd], fd);
+    }
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    int code = posix_spawnp(&pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    errno = code;
+    return code ? fail_errno(err, "cannot run %s", argv[0]) : pid;
+}
+
+int process_exit_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+int process_wait(pid_t pid)
+{
+    int status = W_EXITCODE(UINT8_MAX, 0); /* stands if the child is not ours to wait for */
+
+    TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+    return process_exit_status(status);
+}
+
+int process_capture(const char *const argv[], const char *input, double seconds,
+                    struct buffer *output, struct error *err)
+{
+    /* Files in memory, unlike pipes, never fill up or stay open in a grandchild. */
+    autoclose int in = memfd_create("input", MFD_CLOEXEC);
+    autoclose int out = memfd_create("output", MFD_CLOEXEC);
+
+    if (in < 0 || out < 0 || (input && fd_write_all(in, input, strlen(input)) < 0) ||
+        lseek(in, 0, SEEK_SET) < 0)
+        return fail_errno(err, "cannot run %s", argv[0]);
+
+    pid_t pid = process_start(argv, (int[]){in, out, STDERR_FILENO}, err);
+    if (pid < 0)
+        return -1;
+
+    autoclose int exited = (int)syscall(SYS_pidfd_open, pid, 0);
+    struct pollfd event = {.fd = exited, .events = POLLIN};
+    if (exited >= 0 && TEMP_FAILURE_RETRY(poll(&event, 1, (int)(seconds * 1000))) == 0) {
+        /* Not waited for: a process that is stuck in a driver outlives even this. */
+        kill(pid, SIGKILL);
+        return fail(err, ETIMEDOUT, "%s did not finish within %g s", argv[0], seconds);
+    }
+
+    int status = process_wait(pid);
+    lseek(out, 0, SEEK_SET);
+    return fd_read_all(out, argv[0], MAX_CAPTURE, output, err) < 0 ? -1 : status;
+}
+
+void close_other_fds(const int *keep, size_t keep_count)
+{
+    for (unsigned first = 3;;) {
+        unsigned next = UINT_MAX; /* the lowest descriptor to keep, from `first` on */
+        for (size_t i = 0; i < keep_count; i++)
+            if (keep[i] >= (int)first && (unsigned)keep[i] < next)
+                next = (unsigned)keep[i];
+        if (next > first)
+            close_range(first, next - 1, 0);
+        if (next == UINT_MAX)
+            return;
+        first = next + 1;
+    }
+}
+
+void release_stdio(void)
+{
+    autoclose int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    for (int fd = 0; fd < 3; fd++)
+        if (null < 0 || dup2(null, fd) < 0)
+            close(fd);
+}
+
+bool process_fork_background(const int *keep, size_t keep_count)
+{
+    if (fork() != 0)
+        return false;
+    setsid();
+    release_stdio();
+    close_other_fds(keep, keep_count);
+    return true;
+}

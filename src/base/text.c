@@ -1,0 +1,120 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+
+const char *after_prefix(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), suffix_length = strlen(suffix);
+
+    return length >= suffix_length && equal(text + length - suffix_length, suffix);
+}
+
+char *trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t n = strlen(text); n > 0 && isspace((unsigned char)text[n - 1]); n--)
+        text[n - 1] = '\0';
+    return text;
+}
+
+const char *skip_bom(const char *text)
+{
+    const char *rest = after_prefix(text, "\xef\xbb\xbf");
+
+    return rest ? rest : text;
+}
+
+char *next_line(char **cursor)
+{
+    if (is_empty(*cursor))
+        return NULL;
+
+    char *line = strsep(cursor, "\n");
+    size_t length = strlen(line);
+    if (length > 0 && line[length - 1] == '\r')
+        line[length - 1] = '\0';
+    return line + (skip_bom(line) - line);
+}
+
+char *make_printable(char *text)
+{
+    for (char *c = text; *c; c++)
+        if (iscntrl((unsigned char)*c) && *c != '\n' && *c != '\t')
+            *c = '?';
+    return text;
+}
+
+bool parse_number(const char *text, uint64_t max, uint64_t *value)
+{
+    uint64_t result = 0;
+
+    if (!*text)
+        return false;
+    for (; *text; text++)
+        if (!isdigit((unsigned char)*text) || __builtin_mul_overflow(result, 10, &result) ||
+            __builtin_add_overflow(result, *text - '0', &result))
+            return false;
+    if (result > max)
+        return false;
+    *value = result;
+    return true;
+}
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+    static const char units[] = "kmgtp";
+    char *end;
+    double value = strtod(text, &end);
+
+    if (!isdigit((unsigned char)*text) || end != text + strspn(text, "0123456789."))
+        return false;
+    if (*end == ' ')
+        end++;
+
+    const char *unit = *end ? strchr(units, tolower((unsigned char)*end)) : NULL;
+    if (unit) {
+        value *= (double)(UINT64_C(1) << (10 * (unit - units + 1)));
+        end += tolower((unsigned char)end[1]) == 'i' ? 2 : 1;
+    }
+    if ((*end && strcasecmp(end, "b") != 0) || value >= 0x1p63)
+        return false;
+    *bytes = (uint64_t)value;
+    return true;
+}
+
+struct label format_size(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    struct label label;
+    double value = (double)bytes;
+    size_t unit = 0;
+
+    for (; value >= 999.5 && unit + 1 < LENGTH(units); unit++)
+        value /= 1000;
+    snprintf(label.text, sizeof label.text, "%.3g%s", value, units[unit]);
+    return label;
+}
+
+void format_hex(char *out, const void *bytes, size_t size)
+{
+    static const char digits[] = "0123456789abcdef";
+
+    for (const uint8_t *byte = bytes; size > 0; size--, byte++) {
+        *out++ = digits[*byte >> 4];
+        *out++ = digits[*byte & 15];
+    }
+    *out = '\0';
+}

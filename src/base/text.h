@@ -1,0 +1,45 @@
+/* Small pieces of parsing and formatting. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* NULL equals nothing, not even NULL. */
+static inline bool equal(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) == 0;
+}
+
+static inline bool is_empty(const char *text)
+{
+    return !text || !*text;
+}
+
+/* Returns what follows `prefix` in `text`, or NULL if `text` does not start with it. */
+const char *after_prefix(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+/* Cuts white space off both ends, in place. */
+char *trim(char *text);
+/* Steps over a UTF-8 byte order mark. */
+const char *skip_bom(const char *text);
+/* Cuts the next line off *cursor, in place, without its LF, CRLF or BOM. NULL after the last. */
+char *next_line(char **cursor);
+/* Replaces control characters but LF and tab, so that outsiders' text cannot drive a terminal. */
+char *make_printable(char *text);
+
+/* Accepts only decimal digits, and only a value up to `max`. */
+bool parse_number(const char *text, uint64_t max, uint64_t *value);
+/* Accepts Docker's memory sizes: 512, 64k, 1.5g, 8GiB, 2 GB. Units are powers of 1024. */
+bool parse_size(const char *text, uint64_t *bytes);
+
+/* A short string by value: printf("%s", format_size(n).text). */
+struct label {
+    char text[32];
+};
+
+/* As Docker prints sizes: 512B, 3.63GB. Units are powers of 1000. */
+struct label format_size(uint64_t bytes);
+/* Writes 2 * size digits and a NUL. */
+void format_hex(char *out, const void *bytes, size_t size);

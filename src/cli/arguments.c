@@ -1,0 +1,126 @@
+/* Docker's command line: --name value, --name=value, -p80:80, -it, --rm=false. Unlike getopt_long,
+ * it takes no abbreviations, so a flag that we lack is never read as one that we have. */
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "cli/command.h"
+
+static const struct option_spec *find_option(const struct command *command, const char *name,
+                                             char letter)
+{
+    for (const struct option_spec *spec = command->options; spec && spec->name; spec++)
+        if (name ? equal(spec->name, name) || equal(spec->alias, name) : spec->letter == letter)
+            return spec;
+    return NULL;
+}
+
+static const char *parse_switch(const char *value)
+{
+    if (!value || equal(value, "1") || strcasecmp(value, "true") == 0)
+        return "true";
+    if (equal(value, "0") || strcasecmp(value, "false") == 0)
+        return "false";
+    return NULL;
+}
+
+/* Records one option. If it needs a value and none was attached, it takes the next word. */
+static int add_option(const struct option_spec *spec, const char *attached, char ***words,
+                      struct arguments *args, struct error *err)
+{
+    const char *value = attached;
+
+    if (spec->refused)
+        return fail_usage(err, "--%s is not supported: %s", spec->name, spec->help);
+    if (!spec->value && !(value = parse_switch(attached)))
+        return fail_usage(err, "--%s takes true or false, not '%s'", spec->name, attached);
+    if (!value && !(value = *++*words))
+        return fail_usage(err, "--%s needs a value: --%s %s", spec->name, spec->name, spec->value);
+    *array_append(args->options, args->option_count) = (struct given_option){spec, value};
+    return 0;
+}
+
+static int parse_long(const struct command *command, char ***words, struct arguments *args,
+                      struct error *err)
+{
+    const char *word = **words + 2, *equals = strchr(word, '=');
+    autofree char *name = xstrndup(word, strcspn(word, "="));
+    const struct option_spec *spec = find_option(command, name, 0);
+
+    if (!spec)
+        return fail_usage(err, "unknown option --%s", name);
+    return add_option(spec, equals ? equals + 1 : NULL, words, args, err);
+}
+
+static int parse_letters(const struct command *command, char ***words, struct arguments *args,
+                         struct error *err)
+{
+    for (const char *letter = **words + 1; *letter; letter++) {
+        const struct option_spec *spec = find_option(command, NULL, *letter);
+        if (!spec)
+            return fail_usage(err, "unknown option -%c", *letter);
+        if (letter[1] == '=')
+            return add_option(spec, letter + 2, words, args, err);
+        if (spec->value)
+            return add_option(spec, letter[1] ? letter + 1 : NULL, words, args, err);
+        if (add_option(spec, NULL, words, args, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int arguments_parse(const struct command *command, char **words, struct arguments *args,
+                    struct error *err)
+{
+    bool options_ended = false;
+
+    for (; *words; words++) {
+        const char *word = *words;
+
+        if (options_ended || word[0] != '-' || word[1] == '\0') {
+            strlist_add(&args->operands, word);
+            options_ended |= command->runs_command;
+        } else if (equal(word, "--")) {
+            options_ended = true;
+        } else if (equal(word, "--help") ||
+                   (equal(word, "-h") && !find_option(command, NULL, 'h'))) {
+            return 1;
+        } else if ((word[1] == '-' ? parse_long : parse_letters)(command, &words, args, err) < 0) {
+            return -1;
+        }
+    }
+    if (args->operands.count < command->min_operands)
+        return fail_usage(err, "too few arguments: expected %s", command->usage);
+    if (args->operands.count > command->max_operands)
+        return fail_usage(err, "unexpected argument '%s'",
+                          args->operands.items[command->max_operands]);
+    return 0;
+}
+
+void arguments_clear(struct arguments *args)
+{
+    free(args->options);
+    strlist_clear(&args->operands);
+    *args = (struct arguments){0};
+}
+
+const char *option_value(const struct arguments *args, const char *name)
+{
+    for (size_t i = args->option_count; i-- > 0;)
+        if (equal(args->options[i].spec->name, name))
+            return args->options[i].value;
+    return NULL;
+}
+
+bool option_is_set(const struct arguments *args, const char *name)
+{
+    return equal(option_value(args, name), "true");
+}
+
+void option_values(const struct arguments *args, const char *name, struct strlist *values)
+{
+    for (size_t i = 0; i < args->option_count; i++)
+        if (equal(args->options[i].spec->name, name))
+            strlist_add(values, args->options[i].value);
+}

@@ -1,0 +1,79 @@
+/* What a command is. Parsing and --help both come from this one description. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/strlist.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+#define ANY_NUMBER SIZE_MAX
+
+struct option_spec {
+    const char *name;  /* without the dashes */
+    char letter;       /* or 0 */
+    const char *value; /* what the value is called in the help; NULL for a switch */
+    const char *help;
+    const char *alias; /* another long name, or NULL */
+    /* Docker has the option and we cannot honour it. It is not listed, and `help` says why. */
+    bool refused;
+};
+
+struct given_option {
+    const struct option_spec *spec;
+    const char *value; /* "true" or "false" for a switch */
+};
+
+struct arguments {
+    struct given_option *options; /* in the order given */
+    size_t option_count;
+    struct strlist operands;
+};
+
+struct command {
+    const char *usage;                 /* what follows "gpubox NAME [OPTIONS]" */
+    const char *description;           /* paragraphs, wrapped by hand at 80 columns */
+    const char *examples;              /* lines, each ending in a newline */
+    const struct option_spec *options; /* ends with {0}; or NULL */
+    size_t min_operands, max_operands;
+    /* It runs a command of the user's: options end at the first operand, and every failure of
+     * gpubox's own exits with 125, so that it cannot be taken for that command's status. */
+    bool runs_command;
+    /* Returns the exit status, or -1 to have `err` printed. */
+    int (*run)(const struct arguments *args, struct error *err);
+};
+
+#define SECTION(title)
+#define COMMAND(name, summary) extern const struct command name##_command;
+#define IMAGES_COMMAND COMMAND
+#include "cli/commands.def"
+#undef SECTION
+#undef COMMAND
+#undef IMAGES_COMMAND
+
+/* Parses the words after the command's name, as Docker would. Returns 1 if they ask for help. */
+int arguments_parse(const struct command *command, char **words, struct arguments *args,
+                    struct error *err);
+void arguments_clear(struct arguments *args);
+
+/* Options are asked for by their long name. Where one is repeated, the last counts. */
+bool option_is_set(const struct arguments *args, const char *name);
+const char *option_value(const struct arguments *args, const char *name); /* NULL if not given */
+/* Appends every value of a repeatable option to `values`. */
+void option_values(const struct arguments *args, const char *name, struct strlist *values);
+
+/* An error that main() answers with the exit status for bad usage. */
+enum {
+    ERROR_USAGE = -1
+};
+#define fail_usage(err, ...) fail((err), ERROR_USAGE, __VA_ARGS__)
+
+/* The root for host facts, from --sysroot or GPUBOX_SYSROOT; NULL for this machine. */
+const char *chosen_sysroot(void);
+
+void print_command_help(const char *name, const char *summary, const struct command *command);

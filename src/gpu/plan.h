@@ -1,0 +1,27 @@
+/* The GPU plan: everything that a container needs for its GPUs, as plain data. It is made here and
+ * nowhere else; whoever starts the container only renders it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/edit.h"
+#include "base/error.h"
+#include "base/strlist.h"
+#include "base/tree.h"
+
+struct gpu_request {
+    const char *sysroot;       /* where the host's facts and driver lie; NULL for this machine */
+    const char *gpus;          /* the value of --gpus; NULL for every GPU that the caller may use */
+    const struct strlist *env; /* the container's environment: the image's, then the user's */
+    const struct tree *image;  /* the container's files */
+};
+
+struct gpu_plan {
+    size_t gpu_count;
+    struct edit_list edits;
+    struct strlist env;     /* for env_put(): NAME=VALUE sets, a bare NAME removes */
+    struct strlist notices; /* lines to tell the user */
+};
+
+int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, struct error *err);
+void gpu_plan_clear(struct gpu_plan *plan);

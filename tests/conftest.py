@@ -1,0 +1,78 @@
+"""Fixtures for every test, and the closing count."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.box import BUILD, ORDINARY_ID, Box, wait_until
+
+
+def make_public_directory():
+    path = Path(tempfile.mkdtemp(prefix="gpubox-test-"))
+    path.chmod(0o755)
+    return path
+
+
+def remove_directory(path):
+    """Gets past modes such as 0000, and past a background sync that is still at work there."""
+
+    def removed():
+        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
+        return subprocess.run(["rm", "-rf", path], capture_output=True).returncode == 0
+
+    wait_until(removed, f"{path} is removed")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """A copy of gpubox, laid out as installed, where the ordinary user can reach it."""
+    prefix = make_public_directory()
+    for name, folder in [("gpubox", "bin"), ("gpubox-images", "libexec/gpubox")]:
+        (prefix / folder).mkdir(parents=True)
+        shutil.copy(BUILD / name, prefix / folder)
+    yield prefix / "bin/gpubox"
+    remove_directory(prefix)
+
+
+@pytest.fixture
+def scratch():
+    """A directory that every user can read."""
+    path = make_public_directory()
+    yield path
+    remove_directory(path)
+
+
+@pytest.fixture
+def box(program, scratch):
+    """gpubox as an ordinary user, with an empty store."""
+    return Box(program, scratch / "user", os.getuid() or ORDINARY_ID)
+
+
+@pytest.fixture
+def root_box(program, scratch):
+    """gpubox as root, with an empty store."""
+    if os.getuid() != 0:
+        pytest.skip("needs root")
+    return Box(program, scratch / "root", 0)
+
+
+@pytest.fixture(params=["box", "root_box"], ids=["user", "root"])
+def any_box(request):
+    """Runs the test once as each."""
+    return request.getfixturevalue(request.param)
+
+
+def pytest_configure(config):
+    os.umask(0o022)
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not hasattr(config, "workerinput"):
+        passed, failed, errors, skipped = (
+            len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")
+        )
+        reporter.write_line(f"{passed} passed, {failed + errors} failed, {skipped} skipped")

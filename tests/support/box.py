@@ -1,0 +1,97 @@
+"""Runs the real gpubox, as one user with a home and a store of their own."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("GPUBOX_BUILD", "build")
+
+# When root runs the tests, this id plays the ordinary user. It needs no account.
+ORDINARY_ID = 47011
+
+
+def wait_until(condition, what, seconds=20):
+    """Polls until `condition()` is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.01)
+    return value
+
+
+class Box:
+    def __init__(self, program, home, uid):
+        self.program = program
+        self.home = home
+        self.uid = uid
+        self.gid = os.getgid() if uid == os.getuid() else uid
+        self.store = home / "store"
+        # Tests see a host without GPUs, unless they set GPUBOX_SYSROOT to a made-up one.
+        (home / "bare-host").mkdir(parents=True)
+        self.own(home)
+        self.env = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(home),
+            "GPUBOX_STORE": str(self.store),
+            "GPUBOX_SYSROOT": str(home / "bare-host"),
+            **{k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")},
+        }
+
+    def own(self, path):
+        """Gives a file or a tree to this user."""
+        for item in [path, *(path.rglob("*") if path.is_dir() else [])]:
+            os.lchown(item, self.uid, self.gid)
+        return path
+
+    def write(self, name, content):
+        """Makes a file of this user's, below their home."""
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        self.own(self.home / Path(name).parts[0] if not Path(name).is_absolute() else path)
+        return path
+
+    def process_options(self, env=None):
+        """Arguments for subprocess that run a program as this user. None in `env` unsets."""
+        merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
+        options = {"env": merged, "cwd": self.home}
+        if self.uid != os.getuid():
+            options.update(user=self.uid, group=self.gid, extra_groups=[])
+        return options
+
+    def start(self, *args, env=None, **options):
+        """Starts gpubox and returns the Popen."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [self.program, *map(str, args)],
+            **{**pipes, "text": True, **self.process_options(env), **options},
+        )
+
+    def __call__(self, *args, status=0, env=None, input=None, timeout=120, **options):
+        """Runs gpubox to its end and checks the exit status, unless `status` is None."""
+        if input is not None:
+            options.update(stdin=subprocess.PIPE, text=isinstance(input, str))
+        with self.start(*args, env=env, **options) as process:
+            try:
+                out, err = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        assert "Sanitizer" not in str(err) and "runtime error:" not in str(err), err
+        assert status in (None, process.returncode), f"exit {process.returncode}: {err}"
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, **options).stdout)
+
+    def load(self, image, name="test"):
+        """Puts a support.images.Image into the store under `name`, and returns the name."""
+        self("load", input=image.archive(name))
+        return name
+
+    def sh(self, script, *options, image="test", **keywords):
+        """Runs a shell script in a throwaway container with no network, and returns its output."""
+        flags = ["--rm", "--network", "none", *options]
+        return self("run", *flags, image, "sh", "-ec", script, **keywords).stdout

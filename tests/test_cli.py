@@ -1,0 +1,29 @@
+"""What every command shares: help, usage errors and exit statuses."""
+
+import re
+
+
+def test_every_command_has_help_with_examples(box):
+    commands = re.findall(r"^  ([a-z-]+)  +[A-Z]", box("--help").stdout, re.MULTILINE)
+    assert "version" in commands
+    for command in commands:
+        text = box(command, "--help").stdout
+        assert text.startswith(f"Usage: gpubox {command}")
+        assert f"gpubox {command}" in text.split("\nExamples:\n")[1]
+        assert box("help", command).stdout == text
+
+
+def test_bad_usage_exits_2_and_names_the_word(box):
+    assert "unknown command 'frobnicate'" in box("frobnicate", status=2).stderr
+    assert "unknown option --js" in box("version", "--js", status=2).stderr
+    assert "unexpected argument 'x'" in box("version", "x", status=2).stderr
+    assert "true or false" in box("version", "--json=maybe", status=2).stderr
+
+
+def test_version_in_both_forms(box):
+    assert box("--version").stdout == f"gpubox {box.json('version', '--json')['version']}\n"
+
+
+def test_a_full_stdout_is_a_failure(box):
+    with open("/dev/full", "w") as full:
+        assert "cannot write to stdout" in box("version", stdout=full, status=1).stderr
