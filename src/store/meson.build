@@ -1,1 +1,9 @@
-core_sources += files()
+core_sources += files(
+  'collect.c',
+  'container.c',
+  'image.c',
+  'item.c',
+  'names.c',
+  'reference.c',
+  'store.c',
+)

@@ -1,0 +1,68 @@
+#include "store/collect.h"
+
+#include <fcntl.h>
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "store/container.h"
+#include "store/item.h"
+
+static int discard_unless_held(const struct store *store, const char *area, const char *key,
+                               struct error *err)
+{
+    struct item_path path = item_path(area, key);
+    autoclose int item = openat(store->dir, path.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (item >= 0 && flock(item, LOCK_EX | LOCK_NB) < 0)
+        return 0;
+    return store_discard(store, path.text, err);
+}
+
+int collect_image(const struct store *store, const char *key, const struct name_list *names,
+                  struct error *err)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (equal(names->items[i].image.hex, key) &&
+            name_remove(store, &names->items[i].reference, err) < 0)
+            return -1;
+    return store_discard(store, item_path(IMAGES, key).text, err);
+}
+
+int collect_layers(const struct store *store, const struct strlist *keys, struct error *err)
+{
+    AUTO(image_list) images = {0};
+    AUTO(strlist) all = {0};
+
+    if (image_list_read(store, &images, err) < 0 ||
+        (!keys && directory_list(store->dir, LAYERS, &all, err) < 0))
+        return -1;
+    if (!keys)
+        keys = &all;
+    for (size_t i = 0; i < keys->count; i++) {
+        bool used = false;
+        for (size_t image = 0; image < images.count && !used; image++)
+            used = image_uses_layer(&images.items[image], keys->items[i]);
+        if (!used && discard_unless_held(store, LAYERS, keys->items[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int collect_leftovers(const struct store *store, struct error *err)
+{
+    AUTO(container_list) containers = {0};
+    AUTO(strlist) drafts = {0};
+
+    if (directory_list(store->dir, "drafts", &drafts, err) < 0 ||
+        container_list_read(store, &containers, err) < 0)
+        return -1;
+    for (size_t i = 0; i < drafts.count; i++)
+        if (discard_unless_held(store, "drafts", drafts.items[i], err) < 0)
+            return -1;
+    for (size_t i = 0; i < containers.count; i++)
+        if (container_is_abandoned(&containers.items[i]) &&
+            container_remove(store, &containers.items[i], err) < 0)
+            return -1;
+    return 0;
+}

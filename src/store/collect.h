@@ -1,0 +1,16 @@
+/* Taking out of the store what nothing refers to. All of it goes to the trash, and all of it needs
+ * the store's lock with LOCK_EX. */
+#pragma once
+
+#include "base/strlist.h"
+#include "store/image.h"
+#include "store/names.h"
+#include "store/store.h"
+
+/* Removes an image and its names among `names`, but not its layers. */
+int collect_image(const struct store *store, const char *key, const struct name_list *names,
+                  struct error *err);
+/* Removes those of `keys`, or with NULL of all layers, that no image has and no process holds. */
+int collect_layers(const struct store *store, const struct strlist *keys, struct error *err);
+/* Removes what killed processes left: drafts, and containers that were to be removed. */
+int collect_leftovers(const struct store *store, struct error *err);

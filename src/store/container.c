@@ -1,0 +1,221 @@
+#include "store/container.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "store/item.h"
+
+#define SETTINGS "container.json"
+#define EXIT_STATUS "exit-status"
+
+static char *name_link(const char *name)
+{
+    return xasprintf("container-names/%s", name);
+}
+
+const char *container_name(const struct container *container)
+{
+    const char *name = json_get_string(container->settings, "name");
+
+    return name ? name : container->id.hex;
+}
+
+bool container_is_abandoned(const struct container *container)
+{
+    return !container->running &&
+           json_object_get_boolean(json_get(container->settings, "remove", json_type_boolean));
+}
+
+/* A container whose settings a power cut took still counts: its files may be there. */
+static bool read_container(const struct store *store, const char *id, struct container *container)
+{
+    autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
+    AUTO(buffer) status = {0};
+    struct error ignored;
+    uint64_t number;
+
+    if (dir < 0 || !is_digest_hex(id))
+        return false;
+    *container = (struct container){
+        .running = flock(dir, LOCK_SH | LOCK_NB) < 0,
+        .settings = json_read_file(dir, SETTINGS, MAX_DOCUMENT, &ignored),
+        .exit_status = -1,
+    };
+    stpcpy(container->id.hex, id);
+    if (file_read(dir, EXIT_STATUS, 16, &status, &ignored) == 0 &&
+        parse_number(trim(status.data), UINT8_MAX, &number))
+        container->exit_status = (int)number;
+    return true;
+}
+
+static int claim_name(const struct store *store, const char *name, const char *id,
+                      struct error *err)
+{
+    autofree char *link = name_link(name);
+    autoclose int turn = openat(store->dir, "container-names", O_RDONLY | O_CLOEXEC);
+
+    if (turn < 0 || flock(turn, LOCK_EX) < 0)
+        return fail_errno(err, "cannot record the container name %s", name);
+
+    autofree char *owner_id = link_read(store->dir, link);
+    AUTO(container) owner = {0};
+    if (owner_id && read_container(store, owner_id, &owner) && !container_is_abandoned(&owner))
+        return fail(err, EEXIST, "a container is already named %s; remove it with 'gpubox rm %s'",
+                    name, name);
+    if ((owner_id && unlinkat(store->dir, link, 0) < 0) || symlinkat(id, store->dir, link) < 0)
+        return fail_errno(err, "cannot record the container name %s", name);
+    return 0;
+}
+
+static int fill(const struct store *store, struct container *container, struct error *err)
+{
+    const char *name = json_get_string(container->settings, "name");
+
+    if (name && claim_name(store, name, container->id.hex, err) < 0)
+        return -1;
+    if (!name) {
+        autofree char *short_id = xstrndup(container->id.hex, SHORT_ID);
+        json_set_string(container->settings, "name", short_id);
+    }
+
+    const char *text = json_compact(container->settings);
+    return file_write(container->lock, SETTINGS, text, strlen(text), 0600, err);
+}
+
+int container_create(const struct store *store, const struct image *image, json_object *settings,
+                     struct container *container, struct error *err)
+{
+    const char *name = json_get_string(settings, "name");
+    struct error ignored;
+
+    if (name && store_check_name("container", name, err) < 0)
+        return -1;
+    *container = (struct container){.settings = json_object_get(settings), .running = true};
+    random_hex(container->id.hex, sizeof container->id.hex - 1);
+    json_set_string(settings, "imageKey", image->key.hex);
+    json_set_int(settings, "created", time(NULL));
+    json_set_int(settings, "supervisor", getpid());
+
+    struct item_path path = item_path(CONTAINERS, container->id.hex);
+    if (mkdirat(store->dir, path.text, 0700) < 0 ||
+        (container->lock = openat(store->dir, path.text, O_RDONLY | O_CLOEXEC)) < 0 ||
+        flock(container->lock, LOCK_EX) < 0)
+        return fail_errno(err, "cannot make a container in %s", store->path);
+    if (fill(store, container, err) < 0) {
+        container_remove(store, container, &ignored);
+        return -1;
+    }
+    return 0;
+}
+
+void container_finish(const struct container *container, int exit_status)
+{
+    autofree char *text = xasprintf("%d\n", exit_status);
+    struct error ignored; /* the status then shows as unknown */
+
+    file_write(container->lock, EXIT_STATUS, text, strlen(text), 0600, &ignored);
+}
+
+int container_remove(const struct store *store, const struct container *container,
+                     struct error *err)
+{
+    autofree char *link = name_link(container_name(container));
+    autofree char *owner = link_read(store->dir, link);
+
+    if (equal(owner, container->id.hex))
+        unlinkat(store->dir, link, 0);
+    return store_discard(store, item_path(CONTAINERS, container->id.hex).text, err);
+}
+
+int container_find(const struct store *store, const char *text, struct container *container,
+                   struct error *err)
+{
+    AUTO(strlist) ids = {0};
+    const char *found = NULL;
+
+    if (store_check_name("container", text, err) < 0)
+        return -1;
+
+    autofree char *link = name_link(text);
+    autofree char *named = link_read(store->dir, link);
+    if (named && read_container(store, named, container))
+        return 0;
+    if (directory_list(store->dir, CONTAINERS, &ids, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ids.count; i++) {
+        if (!after_prefix(ids.items[i], text))
+            continue;
+        if (found)
+            return fail(err, EINVAL, "%s fits several containers; give more of the id", text);
+        found = ids.items[i];
+    }
+    if (!found || !read_container(store, found, container))
+        return fail(err, ENOENT, "there is no container %s; 'gpubox ps -a' lists those there are",
+                    text);
+    return 0;
+}
+
+void container_clear(struct container *container)
+{
+    json_object_put(container->settings);
+    if (container->lock > 0)
+        close(container->lock);
+    *container = (struct container){0};
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    int64_t first = json_get_int(((const struct container *)a)->settings, "created", 0);
+    int64_t second = json_get_int(((const struct container *)b)->settings, "created", 0);
+
+    return (first < second) - (first > second);
+}
+
+int container_list_read(const struct store *store, struct container_list *list, struct error *err)
+{
+    AUTO(strlist) ids = {0};
+
+    if (directory_list(store->dir, CONTAINERS, &ids, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ids.count; i++) {
+        struct container container;
+        if (read_container(store, ids.items[i], &container))
+            *array_append(list->items, list->count) = container;
+    }
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, newest_first);
+    return 0;
+}
+
+const struct container *container_using_image(const struct container_list *list, const char *key)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (equal(json_get_string(list->items[i].settings, "imageKey"), key) &&
+            !container_is_abandoned(&list->items[i]))
+            return &list->items[i];
+    return NULL;
+}
+
+void container_list_clear(struct container_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        container_clear(&list->items[i]);
+    free(list->items);
+    *list = (struct container_list){0};
+}
+
+char *volume_path(const struct store *store, const char *name, struct error *err)
+{
+    autofree char *path = xasprintf("%s/volumes/%s", store->path, name);
+
+    if (store_check_name("volume", name, err) < 0 ||
+        make_directories(AT_FDCWD, path, 0755, err) < 0)
+        return NULL;
+    return take_pointer(path);
+}

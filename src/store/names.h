@@ -1,0 +1,29 @@
+/* Which image each name stands for. A name with a digest is there only if a registry served it. */
+#pragma once
+
+#include <stddef.h>
+
+#include "store/reference.h"
+#include "store/store.h"
+
+struct image_name {
+    struct reference reference;
+    struct digest image; /* of its manifest */
+};
+
+struct name_list {
+    struct image_name *items;
+    size_t count;
+};
+
+bool name_look_up(const struct store *store, const struct reference *name, struct digest *image);
+/* These two need the store's lock. */
+int name_set(const struct store *store, const struct reference *name, const struct digest *image,
+             struct error *err);
+int name_remove(const struct store *store, const struct reference *name, struct error *err);
+
+/* Every name in the store, sorted. */
+int name_list_read(const struct store *store, struct name_list *names, struct error *err);
+void name_list_clear(struct name_list *names);
+/* How many of an image's names are digests, or else tags. */
+size_t name_list_count(const struct name_list *names, const char *key, bool digests);
