@@ -1,1 +1,1 @@
-heavy_sources += files('stream.c')
+heavy_sources += files()
