@@ -38,6 +38,7 @@ heavy_dependencies = [
   dependency('libcrypto'),
   dependency('libcurl'),
   dependency('libisal'),
+  dependency('libssl'),
   dependency('libzstd'),
   dependency('threads'),
 ]

@@ -50,3 +50,13 @@ void error_prefix(struct error *err, const char *format, ...)
     compose(err, err->text, format, args);
     va_end(args);
 }
+
+void error_append(struct error *err, const char *format, ...)
+{
+    size_t length = strlen(err->text);
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(err->text + length, sizeof err->text - length, format, args);
+    va_end(args);
+}

@@ -14,6 +14,7 @@ struct error {
 void error_set(struct error *err, int code, const char *format, ...) PRINTF_LIKE(3);
 void error_set_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2);
+void error_append(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 
 /* These are macros so that the compiler and the analyser can see the -1. */
 

@@ -89,6 +89,11 @@ int64_t json_get_int(json_object *object, const char *key, int64_t fallback)
     return member ? json_object_get_int64(member) : fallback;
 }
 
+bool json_get_flag(json_object *object, const char *key)
+{
+    return json_object_get_boolean(json_get(object, key, json_type_boolean));
+}
+
 size_t json_length(json_object *array)
 {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
@@ -113,6 +118,11 @@ void json_set_string(json_object *object, const char *key, const char *value)
 void json_set_int(json_object *object, const char *key, int64_t value)
 {
     json_object_object_add(object, key, json_object_new_int64(value));
+}
+
+void json_set_flag(json_object *object, const char *key, bool value)
+{
+    json_object_object_add(object, key, json_object_new_boolean(value));
 }
 
 void json_set_strings(json_object *object, const char *key, const struct strlist *values)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <json-c/json.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -25,6 +26,7 @@ const char *json_pretty(json_object *object);
 json_object *json_get(json_object *object, const char *key, json_type type);
 const char *json_get_string(json_object *object, const char *key);
 int64_t json_get_int(json_object *object, const char *key, int64_t fallback);
+bool json_get_flag(json_object *object, const char *key);
 /* Appends the strings of an array member to `out`. */
 void json_get_strings(json_object *object, const char *key, struct strlist *out);
 /* The length of an array; 0 for NULL or anything else. */
@@ -33,4 +35,5 @@ size_t json_length(json_object *array);
 /* A NULL `value` becomes null. */
 void json_set_string(json_object *object, const char *key, const char *value);
 void json_set_int(json_object *object, const char *key, int64_t value);
+void json_set_flag(json_object *object, const char *key, bool value);
 void json_set_strings(json_object *object, const char *key, const struct strlist *values);

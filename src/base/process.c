@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -120,6 +121,21 @@ int process_capture(const char *const argv[], const char *input, double seconds,
     int status = process_wait(pid);
     lseek(out, 0, SEEK_SET);
     return fd_read_all(out, argv[0], MAX_CAPTURE, output, err) < 0 ? -1 : status;
+}
+
+void process_override_own_modes(void)
+{
+    static bool tried;
+    autofree char *users = xasprintf("%u %u 1", geteuid(), geteuid());
+    autofree char *groups = xasprintf("%u %u 1", getegid(), getegid());
+    struct error ignored;
+
+    if (tried || geteuid() == 0 || unshare(CLONE_NEWUSER) < 0)
+        return;
+    tried = true;
+    file_write(AT_FDCWD, "/proc/self/setgroups", "deny", strlen("deny"), 0, &ignored);
+    file_write(AT_FDCWD, "/proc/self/uid_map", users, strlen(users), 0, &ignored);
+    file_write(AT_FDCWD, "/proc/self/gid_map", groups, strlen(groups), 0, &ignored);
 }
 
 void close_other_fds(const int *keep, size_t keep_count)

@@ -25,6 +25,10 @@ int process_exit_status(int wait_status);
 int process_capture(const char *const argv[], const char *input, double seconds,
                     struct buffer *output, struct error *err);
 
+/* Lets an ordinary user past the modes of their own files, 0000 too, by entering a user namespace.
+ * It does nothing where that is refused, or while other threads run. */
+void process_override_own_modes(void);
+
 /* Forks a process that nobody waits for. It has a session of its own, /dev/null for 0, 1 and 2, and
  * of the other descriptors only `keep`. Returns true in that process, which must end in _exit(). */
 bool process_fork_background(const int *keep, size_t keep_count);

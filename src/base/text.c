@@ -57,6 +57,46 @@ char *make_printable(char *text)
     return text;
 }
 
+char *path_clean(const char *path)
+{
+    char *clean = xmalloc(strlen(path) + 1), *end = clean;
+
+    for (size_t length; (length = strcspn(path += strspn(path, "/"), "/")) > 0; path += length) {
+        if (length == 2 && after_prefix(path, "..")) {
+            char *slash = memrchr(clean, '/', (size_t)(end - clean));
+            end = slash ? slash : clean;
+        } else if (length > 1 || *path != '.') {
+            if (end > clean)
+                *end++ = '/';
+            end = mempcpy(end, path, length);
+        }
+    }
+    *end = '\0';
+    return clean;
+}
+
+char *path_join(const char *directory, const char *name)
+{
+    char *path = xmalloc(strlen(directory) + strlen(name) + 2);
+
+    stpcpy(stpcpy(stpcpy(path, directory), *directory && *name ? "/" : ""), name);
+    return path;
+}
+
+char *path_parent(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return xstrndup(path, slash ? (size_t)(slash - path) : 0);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
 bool parse_number(const char *text, uint64_t max, uint64_t *value)
 {
     uint64_t result = 0;

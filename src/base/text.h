@@ -29,6 +29,15 @@ char *next_line(char **cursor);
 /* Replaces control characters but LF and tab, so that outsiders' text cannot drive a terminal. */
 char *make_printable(char *text);
 
+/* Cleans a path by its text alone: no empty parts, "." or "..", and no '/' at either end. A ".."
+ * at the root stays at the root. */
+char *path_clean(const char *path);
+/* "DIRECTORY/NAME", or the one of them that is not empty. */
+char *path_join(const char *directory, const char *name);
+/* What stands before the last '/' ("" if there is none), and what stands after it. */
+char *path_parent(const char *path);
+const char *path_name(const char *path);
+
 /* Accepts only decimal digits, and only a value up to `max`. */
 bool parse_number(const char *text, uint64_t max, uint64_t *value);
 /* Accepts Docker's memory sizes: 512, 64k, 1.5g, 8GiB, 2 GB. Units are powers of 1024. */

@@ -56,7 +56,7 @@ void tree_clear(struct tree *tree)
     *tree = (struct tree){0};
 }
 
-static bool is_whiteout(const struct stat *st)
+bool is_whiteout(const struct stat *st)
 {
     return S_ISCHR(st->st_mode) && st->st_rdev == 0;
 }
@@ -65,7 +65,7 @@ static bool is_opaque(int dir)
 {
     char value;
 
-    return getxattr(fd_path(dir).text, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+    return getxattr(fd_path(dir).text, OPAQUE_XATTR, &value, 1) == 1 && value == 'y';
 }
 
 /* Looks up one name in a merged directory. `found` gets every layer's part of it if it is a
@@ -97,6 +97,7 @@ static mode_t look_up(const struct tree *dir, const char *name, struct tree *fou
 /* Where a walk down a path stands. */
 struct walk {
     struct tree here;   /* empty at the root, and once the path has left what exists */
+    unsigned detours;   /* through links and ".." */
     mode_t type;        /* of `here`; 0 once the path has left what exists */
     struct buffer path; /* how we got here, with no links; empty at the root */
     char *rest;         /* what is still to walk */
@@ -118,7 +119,7 @@ static void walk_restart(struct walk *walk, size_t kept, const char *middle, con
     char *rest = xasprintf("%.*s/%s%s", (int)kept, kept ? walk->path.data : "", middle, tail);
 
     walk_clear(walk);
-    *walk = (struct walk){.type = S_IFDIR, .rest = rest};
+    *walk = (struct walk){.detours = walk->detours, .type = S_IFDIR, .rest = rest};
 }
 
 static const struct tree *walk_place(const struct tree *tree, const struct walk *walk)
@@ -145,8 +146,6 @@ static int walk_step(const struct tree *tree, struct walk *walk, const char *nam
 
 static int walk_path(const struct tree *tree, const char *path, int flags, struct walk *walk)
 {
-    unsigned detours = 0;
-
     walk_restart(walk, 0, path, "");
     for (const char *next = walk->rest; *(next += strspn(next, "/"));) {
         size_t length = strcspn(next, "/"), parent = walk->path.size;
@@ -160,7 +159,7 @@ static int walk_path(const struct tree *tree, const char *path, int flags, struc
             walk_restart(walk, parent, "", next);
             next = walk->rest;
             /* Each ".." walks from the root again, so they get a bound too: 8 weigh one link. */
-            detours += 1;
+            walk->detours += 1;
         } else if (walk_step(tree, walk, name) < 0) {
             return -1;
         } else if (S_ISLNK(walk->type) && (*next || !(flags & O_NOFOLLOW))) {
@@ -169,9 +168,9 @@ static int walk_path(const struct tree *tree, const char *path, int flags, struc
                 return -1;
             walk_restart(walk, *target == '/' ? 0 : parent, target, next);
             next = walk->rest;
-            detours += 8;
+            walk->detours += 8;
         }
-        if (detours > 8 * MAX_LINKS)
+        if (walk->detours > 8 * MAX_LINKS)
             return errno = ELOOP, -1;
     }
     return 0;
@@ -195,6 +194,15 @@ int tree_stat(const struct tree *tree, const char *path, int flags, struct stat 
     autoclose int fd = tree_find(tree, path, flags);
 
     return fd < 0 ? -1 : fstat(fd, st);
+}
+
+size_t tree_count_parts(const struct tree *tree, const char *path)
+{
+    AUTO(walk) walk = {0};
+
+    if (walk_path(tree, path, 0, &walk) < 0 || walk.detours > 0 || !S_ISDIR(walk.type))
+        return 0;
+    return walk_place(tree, &walk)->count;
 }
 
 char *tree_resolve(const struct tree *tree, const char *path, int flags)

@@ -2,6 +2,7 @@
  * used by descriptor. Links and ".." never lead out: they resolve as if the root were "/". */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/stat.h>
 
@@ -22,6 +23,10 @@ struct tree {
     size_t count;
 };
 
+/* How overlayfs marks a name as deleted, and a directory as hiding those below it. */
+bool is_whiteout(const struct stat *st);
+#define OPAQUE_XATTR "user.overlay.opaque"
+
 /* Adds a layer below those that the tree has. The tree then owns the descriptor. */
 void tree_add_lower(struct tree *tree, int layer);
 void tree_clear(struct tree *tree);
@@ -30,6 +35,8 @@ void tree_clear(struct tree *tree);
 int tree_find(const struct tree *tree, const char *path, int flags);
 /* As stat(), or lstat() if `flags` is O_NOFOLLOW. Returns -1 with errno set. */
 int tree_stat(const struct tree *tree, const char *path, int flags, struct stat *st);
+/* How many layers make up the directory at `path`, which must have no link in it; else 0. */
+size_t tree_count_parts(const struct tree *tree, const char *path);
 /* The absolute path with no links in it that `path` leads to, as realpath -m gives: the end of it
  * need not exist. With O_NOFOLLOW, a link in the last place stays. NULL with errno set. */
 char *tree_resolve(const struct tree *tree, const char *path, int flags);

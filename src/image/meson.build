@@ -1,1 +1,8 @@
-heavy_sources += files()
+heavy_sources += files(
+  'archive.c',
+  'import.c',
+  'load.c',
+  'manifest.c',
+  'save.c',
+  'transfer.c',
+)

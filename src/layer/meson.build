@@ -1,1 +1,12 @@
-heavy_sources += files()
+heavy_sources += files(
+  'builder.c',
+  'fixup.c',
+  'inventory.c',
+  'layer.c',
+  'record.c',
+  'share.c',
+  'tar.c',
+  'unpack.c',
+  'verify.c',
+  'writers.c',
+)

@@ -49,17 +49,24 @@ int collect_layers(const struct store *store, const struct strlist *keys, struct
     return 0;
 }
 
-int collect_leftovers(const struct store *store, struct error *err)
+int collect_drafts(const struct store *store, struct error *err)
 {
-    AUTO(container_list) containers = {0};
     AUTO(strlist) drafts = {0};
 
-    if (directory_list(store->dir, "drafts", &drafts, err) < 0 ||
-        container_list_read(store, &containers, err) < 0)
+    if (directory_list(store->dir, "drafts", &drafts, err) < 0)
         return -1;
     for (size_t i = 0; i < drafts.count; i++)
         if (discard_unless_held(store, "drafts", drafts.items[i], err) < 0)
             return -1;
+    return 0;
+}
+
+int collect_abandoned(const struct store *store, struct error *err)
+{
+    AUTO(container_list) containers = {0};
+
+    if (container_list_read(store, &containers, err) < 0)
+        return -1;
     for (size_t i = 0; i < containers.count; i++)
         if (container_is_abandoned(&containers.items[i]) &&
             container_remove(store, &containers.items[i], err) < 0)

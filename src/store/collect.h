@@ -12,5 +12,6 @@ int collect_image(const struct store *store, const char *key, const struct name_
                   struct error *err);
 /* Removes those of `keys`, or with NULL of all layers, that no image has and no process holds. */
 int collect_layers(const struct store *store, const struct strlist *keys, struct error *err);
-/* Removes what killed processes left: drafts, and containers that were to be removed. */
-int collect_leftovers(const struct store *store, struct error *err);
+/* These remove what killed processes left: drafts, and containers that were to be removed. */
+int collect_drafts(const struct store *store, struct error *err);
+int collect_abandoned(const struct store *store, struct error *err);

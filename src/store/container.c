@@ -28,8 +28,7 @@ const char *container_name(const struct container *container)
 
 bool container_is_abandoned(const struct container *container)
 {
-    return !container->running &&
-           json_object_get_boolean(json_get(container->settings, "remove", json_type_boolean));
+    return !container->running && json_get_flag(container->settings, "remove");
 }
 
 /* A container whose settings a power cut took still counts: its files may be there. */

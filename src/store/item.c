@@ -47,7 +47,7 @@ bool item_is_synced(int item)
 }
 
 /* The mark may be renamed between two looks, hence the third. */
-static bool is_marked(int item)
+bool item_is_marked(int item)
 {
     return item_is_synced(item) || faccessat(item, boot_mark().name, F_OK, 0) == 0 ||
            item_is_synced(item);
@@ -59,7 +59,7 @@ int item_mark(int item, struct error *err)
 
     if (!*mark.name)
         return fail(err, ENOENT, "cannot read this boot's id; is /proc mounted?");
-    return is_marked(item) ? 0 : file_write(item, mark.name, "", 0, 0600, err);
+    return item_is_marked(item) ? 0 : file_write(item, mark.name, "", 0, 0600, err);
 }
 
 void item_unmark(int item)
@@ -93,7 +93,7 @@ int item_hold(const struct store *store, const char *area, const char *key)
 {
     autoclose int item = item_hold_unchecked(store, area, key);
 
-    if (item >= 0 && !is_marked(item))
+    if (item >= 0 && !item_is_marked(item))
         return errno = EUCLEAN, -1;
     return take_fd(&item);
 }
@@ -140,6 +140,13 @@ int item_hold_or_begin(const struct store *store, const char *area, const char *
     }
     draft_clear(draft);
     return 0;
+}
+
+bool draft_is_under_way(const struct store *store, const char *key)
+{
+    autoclose int dir = openat(store->dir, item_path("drafts", key).text, O_RDONLY | O_CLOEXEC);
+
+    return dir >= 0 && flock(dir, LOCK_SH | LOCK_NB) < 0;
 }
 
 int draft_begin(const struct store *store, struct draft *draft, struct error *err)

@@ -23,6 +23,7 @@ struct item_path item_path(const char *area, const char *key);
 int item_hold(const struct store *store, const char *area, const char *key);
 /* The same for an item that need not have a mark. */
 int item_hold_unchecked(const struct store *store, const char *area, const char *key);
+bool item_is_marked(int item);
 bool item_is_synced(int item);
 int item_mark(int item, struct error *err);
 void item_unmark(int item);
@@ -39,6 +40,7 @@ struct draft {
 int item_hold_or_begin(const struct store *store, const char *area, const char *key,
                        const atomic_bool *cancelled, int *item, struct draft *draft,
                        struct error *err);
+bool draft_is_under_way(const struct store *store, const char *key);
 /* Begins an item whose key is not known yet. */
 int draft_begin(const struct store *store, struct draft *draft, struct error *err);
 /* Puts the draft in place, unless the store has that item by now, and returns the item, held. */

@@ -4,6 +4,7 @@ core_sources += files(
   'image.c',
   'item.c',
   'names.c',
+  'platform.c',
   'reference.c',
   'store.c',
 )

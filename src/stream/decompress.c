@@ -1,8 +1,10 @@
 #include "stream/decompress.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "stream/gzip.h"
 #include "stream/queue.h"
 #include "stream/threads.h"
@@ -37,25 +39,58 @@ bool is_compressed(const struct chunk *first)
     return is_gzip(first) || is_zstd(first);
 }
 
-struct stream *stream_decompress(struct stream *source, uint64_t size, struct error *err)
+struct sniffer {
+    struct stream stream;
+    struct stream *inner; /* the source; once that is sniffed, what decodes it */
+    uint64_t size;
+    bool sniffed;
+};
+
+static int sniff(struct sniffer *self, struct error *err)
 {
+    unsigned threads = (unsigned)smaller(idle_cores(), self->size / MIN_BYTES_PER_THREAD);
     struct chunk *first = NULL;
 
-    if (source->read(source, &first, err) < 0) {
-        stream_close(&source);
-        return NULL;
-    }
-    source = stream_put_back(first, source);
-    if (is_gzip(first)) {
-        unsigned threads = (unsigned)smaller(idle_cores(), size / MIN_BYTES_PER_THREAD);
-        return stream_from_gzip(source, threads < MIN_PARALLEL_CORES ? 1 : threads);
-    }
-    if (is_zstd(first))
-        return stream_in_thread(stream_from_zstd(source), ZSTD_READ_AHEAD);
-    if (has_magic(first, 1, "7zXZ") || has_magic(first, 4, "1AY&SY")) {
-        error_set(err, EBADMSG, "it is compressed with %s; gpubox reads gzip, zstd and plain tar",
-                  first->data[0] == 'B' ? "bzip2" : "xz");
-        stream_close(&source);
-    }
-    return source;
+    if (self->inner->read(self->inner, &first, err) < 0)
+        return -1;
+    self->sniffed = true;
+    self->inner = stream_put_back(first, self->inner);
+    if (is_gzip(first))
+        self->inner = stream_from_gzip(self->inner, threads < MIN_PARALLEL_CORES ? 1 : threads);
+    else if (is_zstd(first))
+        self->inner = stream_in_thread(stream_from_zstd(self->inner), ZSTD_READ_AHEAD);
+    else if (has_magic(first, 0, "\3757zXZ") || has_magic(first, 4, "1AY&SY"))
+        return fail(err, EBADMSG, "it is compressed with %s; gpubox reads gzip, zstd and plain tar",
+                    first->data[0] == 'B' ? "bzip2" : "xz");
+    return 0;
+}
+
+static int read_sniffer(struct stream *stream, struct chunk **chunk, struct error *err)
+{
+    struct sniffer *self = (struct sniffer *)stream;
+
+    if (!self->sniffed && sniff(self, err) < 0)
+        return -1;
+    return self->inner->read(self->inner, chunk, err);
+}
+
+static uint64_t skip_sniffer(struct stream *stream, uint64_t size)
+{
+    struct sniffer *self = (struct sniffer *)stream;
+
+    return self->sniffed && self->inner->skip ? self->inner->skip(self->inner, size) : 0;
+}
+
+static void close_sniffer(struct stream *stream)
+{
+    stream_close(&((struct sniffer *)stream)->inner);
+    free(stream);
+}
+
+struct stream *stream_decompress(struct stream *source, uint64_t size)
+{
+    struct sniffer *self = xmalloc(sizeof *self);
+
+    *self = (struct sniffer){{read_sniffer, close_sniffer, skip_sniffer}, source, size};
+    return &self->stream;
 }

@@ -1,0 +1,25 @@
+/* What pull and load share: from a manifest to a named image in the store. */
+#pragma once
+
+#include "image/transfer.h"
+#include "store/image.h"
+
+struct import {
+    const struct store *store;
+    const char *platform; /* the value of --platform, or NULL */
+    progress_function *progress;
+    struct held_layers held;
+};
+
+/* `document` is a manifest or an index, which the caller has checked. Afterwards it is the manifest
+ * of the image, whose description is in `image`. No other thread may run when it is called. */
+int import_image(struct import *import, struct blob_source *source, struct buffer *document,
+                 const struct reference *names, size_t name_count, struct image *image,
+                 struct error *err);
+/* Reads a document from the source, and checks it against its descriptor. */
+int import_read_document(struct blob_source *source, const struct descriptor *blob,
+                         bool is_manifest, struct buffer *out, struct error *err);
+
+/* Lets go of the layers, and starts the background sync. New layers that no image has come to use
+ * stay only with `keep_spare`, for the next try. `failure` may be NULL; it may gain advice. */
+void import_end(struct import *import, bool keep_spare, struct error *failure);

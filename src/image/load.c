@@ -1,0 +1,197 @@
+#include "image/load.h"
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "image/archive.h"
+#include "layer/layer.h"
+#include "stream/digest.h"
+
+/* A digest in a name says that a registry has the image, which an archive cannot vouch for. */
+static int add_image(struct import *import, struct blob_source *source, struct buffer *document,
+                     const struct strlist *names, struct strlist *loaded, struct error *err)
+{
+    autofree struct reference *tags = xcalloc(names->count + 1, sizeof *tags);
+    AUTO(image) image = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < names->count; i++) {
+        if (reference_parse(names->items[i], &tags[count], err) < 0)
+            return -1;
+        count += !reference_is_digest(&tags[count]);
+    }
+    if (import_image(import, source, document, tags, count, &image, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        strlist_add(loaded, reference_short(&tags[i]).text);
+    if (count == 0)
+        strlist_adopt(loaded, xasprintf(DIGEST_PREFIX "%s", image.id.hex));
+    return 0;
+}
+
+/* Docker puts only the tag in OCI's annotation, and the whole name in containerd's. */
+static const char *name_in_index(json_object *annotations)
+{
+    const char *name = json_get_string(annotations, "io.containerd.image.name");
+    struct reference unused;
+    struct error ignored;
+
+    if (!name)
+        name = json_get_string(annotations, "org.opencontainers.image.ref.name");
+    return name && reference_parse(name, &unused, &ignored) == 0 ? name : NULL;
+}
+
+static int load_index_entry(struct image_archive *archive, json_object *entry,
+                            struct strlist *loaded, struct error *err)
+{
+    const char *name = name_in_index(json_get(entry, "annotations", json_type_object));
+    AUTO(strlist) names = {0};
+    AUTO(buffer) document = {0};
+    struct descriptor blob;
+
+    if (name)
+        strlist_add(&names, name);
+    if (descriptor_parse(entry, &blob, err) < 0 ||
+        import_read_document(&archive->source, &blob, true, &document, err) < 0)
+        return -1;
+    return add_image(archive->import, &archive->source, &document, &names, loaded, err);
+}
+
+/* Where one name is listed for several platforms, only ours is loaded. Attestations never are. */
+static bool is_wanted(json_object *entries, size_t index, const struct platform *wanted)
+{
+    json_object *entry = json_object_array_get_idx(entries, index);
+    json_object *annotations = json_get(entry, "annotations", json_type_object);
+    struct platform own = platform_of(json_get(entry, "platform", json_type_object));
+    const char *name = name_in_index(annotations);
+
+    if (equal(own.os, "unknown") || json_get_string(annotations, "io.containerd.manifest.subject"))
+        return false;
+    for (size_t i = 0; i < json_length(entries); i++) {
+        json_object *other = json_object_array_get_idx(entries, i);
+        struct platform offered = platform_of(json_get(other, "platform", json_type_object));
+        const char *other_name = name_in_index(json_get(other, "annotations", json_type_object));
+
+        if ((name == other_name || equal(name, other_name)) &&
+            platform_fit(wanted, &offered) > platform_fit(wanted, &own))
+            return false;
+    }
+    return true;
+}
+
+static int load_layout(struct image_archive *archive, json_object *index, struct strlist *loaded,
+                       struct error *err)
+{
+    json_object *entries = json_get(index, "manifests", json_type_array);
+    struct platform platform;
+
+    if (platform_parse(archive->import->platform, &platform, err) < 0)
+        return -1;
+    if (json_length(entries) > 1000)
+        return fail(err, EFBIG, "it lists more than the limit of 1000 images");
+    for (size_t i = 0; i < json_length(entries); i++)
+        if (is_wanted(entries, i, &platform) &&
+            load_index_entry(archive, json_object_array_get_idx(entries, i), loaded, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* The older format has no manifest, and names files rather than digests. */
+struct legacy_source {
+    struct blob_source source;
+    struct image_archive *archive;
+    const struct buffer *config;
+};
+
+static int read_legacy_config(struct blob_source *source, const struct descriptor *blob,
+                              bool is_manifest, struct buffer *out, struct error *err)
+{
+    const struct buffer *config = ((struct legacy_source *)source)->config;
+
+    (void)blob, (void)is_manifest, (void)err;
+    buffer_add(out, config->data, config->size);
+    return 0;
+}
+
+static struct stream *open_legacy_layer(struct blob_source *source, struct transfer *transfer,
+                                        struct error *err)
+{
+    struct blob_source *inner = &((struct legacy_source *)source)->archive->source;
+
+    return inner->open_layer(inner, transfer, err);
+}
+
+/* A layer's file has no digest of its own to go by. If it is a plain tar, the config has one. */
+static int check_legacy_layer(const struct store *store, const struct descriptor *blob,
+                              const char *diff_id, struct error *err)
+{
+    autoclose int layer = item_hold(store, LAYERS, blob->digest.hex);
+    struct layer_facts facts;
+    struct digest expected;
+
+    if (layer < 0 || layer_read_facts(layer, &facts, err) < 0 || facts.tar_size != blob->size)
+        return 0;
+    stpcpy(expected.hex, diff_id);
+    return digest_check(&blob->digest, &expected, err);
+}
+
+static int load_legacy_entry(struct image_archive *archive, json_object *entry,
+                             struct strlist *loaded, struct error *err)
+{
+    const char *config_name = json_get_string(entry, "Config");
+    AUTO(strlist) layers = {0};
+    AUTO(strlist) diff_ids = {0};
+    AUTO(strlist) names = {0};
+    AUTO(buffer) config = {0};
+    AUTO(buffer) document = {0};
+    AUTO(manifest) manifest = {0};
+
+    json_get_strings(entry, "Layers", &layers);
+    json_get_strings(entry, "RepoTags", &names);
+    if (!config_name)
+        return fail(err, EBADMSG, "manifest.json names no config");
+    if (image_archive_read(archive, config_name, &config, err) < 0)
+        return -1;
+
+    autojson json_object *parsed = config_parse(&config, layers.count, &diff_ids, err);
+    if (!parsed)
+        return -1;
+    for (size_t i = 0; i < layers.count; i++) {
+        struct descriptor *blob = array_append(manifest.layers, manifest.layer_count);
+        if (image_archive_describe(archive, layers.items[i], blob, err) < 0 ||
+            check_legacy_layer(archive->import->store, blob, diff_ids.items[i], err) < 0)
+            return fail_within(err, "%s", layers.items[i]);
+    }
+    manifest.config = (struct descriptor){digest_of(config.data, config.size), config.size};
+    manifest_format(&manifest, &document);
+
+    struct legacy_source legacy = {{read_legacy_config, open_legacy_layer}, archive, &config};
+    return add_image(archive->import, &legacy.source, &document, &names, loaded, err);
+}
+
+int load_images(struct import *import, int fd, struct strlist *loaded, struct error *err)
+{
+    AUTO(image_archive) archive = {0};
+    AUTO(buffer) text = {0};
+
+    if (image_archive_open(&archive, import, fd, err) < 0)
+        return -1;
+
+    bool is_layout = image_archive_read(&archive, "index.json", &text, err) == 0;
+    if (!is_layout &&
+        (err->code != ENOENT || image_archive_read(&archive, "manifest.json", &text, err) < 0))
+        return err->code != ENOENT
+                   ? -1
+                   : fail(err, EBADMSG,
+                          "it has neither index.json nor manifest.json: it is cut short, or not "
+                          "what 'docker save' writes");
+
+    autojson json_object *list =
+        json_parse(text.data, text.size, is_layout ? "index.json" : "manifest.json", err);
+    if (!list || (is_layout && load_layout(&archive, list, loaded, err) < 0))
+        return -1;
+    for (size_t i = 0; i < json_length(list); i++)
+        if (load_legacy_entry(&archive, json_object_array_get_idx(list, i), loaded, err) < 0)
+            return -1;
+    return loaded->count > 0 ? 0 : fail(err, EBADMSG, "it holds no image");
+}

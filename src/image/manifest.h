@@ -1,0 +1,46 @@
+/* The documents of an image: Docker's and OCI's indexes, manifests and configs. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "store/platform.h"
+#include "store/reference.h"
+
+#define OCI_INDEX "application/vnd.oci.image.index.v1+json"
+#define OCI_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+#define OCI_CONFIG "application/vnd.oci.image.config.v1+json"
+#define OCI_LAYER "application/vnd.oci.image.layer.v1.tar"
+#define DOCKER_INDEX "application/vnd.docker.distribution.manifest.list.v2+json"
+#define DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
+#define DOCKER_CONFIG "application/vnd.docker.container.image.v1+json"
+
+enum {
+    MAX_LAYERS = 400 /* overlayfs stacks 500 */
+};
+
+struct descriptor {
+    struct digest digest;
+    uint64_t size;
+};
+
+int descriptor_parse(json_object *object, struct descriptor *descriptor, struct error *err);
+json_object *descriptor_format(const struct descriptor *descriptor, const char *media_type);
+
+/* Returns 1 with the entry for `platform` if `document` is an index, 0 if it is not, or -1. */
+int index_choose(const struct buffer *document, const struct platform *platform,
+                 struct descriptor *chosen, struct error *err);
+
+struct manifest {
+    struct descriptor config;
+    struct descriptor *layers; /* the lowest first */
+    size_t layer_count;
+};
+
+int manifest_parse(const struct buffer *document, struct manifest *manifest, struct error *err);
+/* Appends an OCI manifest for uncompressed layers to `document`. */
+void manifest_format(const struct manifest *manifest, struct buffer *document);
+void manifest_clear(struct manifest *manifest);
+
+/* Parses a config, and appends the digests that it claims for the `layer_count` tars. */
+json_object *config_parse(const struct buffer *document, size_t layer_count,
+                          struct strlist *diff_ids, struct error *err);

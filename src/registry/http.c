@@ -1,0 +1,310 @@
+#include "registry/http.h"
+
+#include <curl/curl.h>
+#include <openssl/ssl.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "store/image.h"
+
+enum {
+    RECEIVE_BUFFER = 512 << 10,
+    MAX_CHALLENGE = 16 << 10
+};
+
+struct exchange {
+    const struct http_request *request;
+    struct http_response *response;
+    CURL *curl;
+    struct curl_slist *headers;
+    struct strlist certificates;
+    double stall_seconds, last_heard;
+    bool sink_is_done, too_large;
+    char message[CURL_ERROR_SIZE];
+};
+
+static void exchange_clear(struct exchange *exchange)
+{
+    curl_slist_free_all(exchange->headers);
+    strlist_clear(&exchange->certificates);
+}
+
+char *url_host(const char *url)
+{
+    CURLU *parsed = must_allocate(curl_url());
+    char *host = NULL, *port = NULL;
+
+    if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK) {
+        curl_url_get(parsed, CURLUPART_HOST, &host, 0);
+        curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_NO_DEFAULT_PORT);
+    }
+
+    char *result = xasprintf("%s%s%s", host ? host : "", port ? ":" : "", port ? port : "");
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return result;
+}
+
+bool url_is_https(const char *url)
+{
+    return strncasecmp(url, "https://", strlen("https://")) == 0;
+}
+
+void url_add_parameter(struct buffer *query, const char *name, const char *value)
+{
+    char *escaped = must_allocate(curl_easy_escape(NULL, value, 0));
+    bool first = query->size == 0 || query->data[query->size - 1] == '?';
+
+    buffer_printf(query, "%s%s=%s", first ? "" : "&", name, escaped);
+    curl_free(escaped);
+}
+
+void http_client_init(struct http_client *client, const struct registry_settings *settings)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    *client = (struct http_client){settings, PTHREAD_MUTEX_INITIALIZER};
+}
+
+void http_client_clear(struct http_client *client)
+{
+    for (size_t i = 0; i < client->idle_count; i++)
+        curl_easy_cleanup(client->idle[i]);
+    free(client->idle);
+    *client = (struct http_client){0};
+}
+
+void http_response_clear(struct http_response *response)
+{
+    free(response->location);
+    free(response->challenge);
+    buffer_clear(&response->body);
+    *response = (struct http_response){0};
+}
+
+bool http_is_cancelled(const struct http_request *request)
+{
+    return (request->cancelled[0] && *request->cancelled[0]) ||
+           (request->cancelled[1] && *request->cancelled[1]);
+}
+
+static char *header_value(char *line, const char *name)
+{
+    return strncasecmp(line, name, strlen(name)) == 0 ? trim(line + strlen(name)) : NULL;
+}
+
+static size_t on_header(char *data, size_t one, size_t size, void *context)
+{
+    struct exchange *exchange = context;
+    struct http_response *response = exchange->response;
+    autofree char *line = xstrndup(data, one * size);
+    char *value;
+
+    exchange->last_heard = clock_now();
+    curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &response->status);
+    if ((value = header_value(line, "WWW-Authenticate:"))) {
+        autofree char *earlier = response->challenge;
+        response->challenge =
+            xasprintf("%.*s%s%s", MAX_CHALLENGE, earlier ? earlier : "", earlier ? ", " : "", value);
+    } else if ((value = header_value(line, "Content-Range:"))) {
+        response->range_start = strtoull(value + strcspn(value, "0123456789"), NULL, 10);
+    }
+    return size;
+}
+
+static size_t on_body(char *data, size_t one, size_t size, void *context)
+{
+    struct exchange *exchange = context;
+    const struct http_request *request = exchange->request;
+    struct http_response *response = exchange->response;
+
+    if (request->sink && (response->status == 200 || response->status == 206))
+        exchange->sink_is_done = !request->sink(request->context, response, (uint8_t *)data, size);
+    else if (!(exchange->too_large = response->body.size + size > MAX_DOCUMENT))
+        buffer_add(&response->body, data, one * size);
+    exchange->last_heard = clock_now();
+    return exchange->sink_is_done || exchange->too_large ? 0 : size;
+}
+
+static int on_tick(void *context, curl_off_t total, curl_off_t now, curl_off_t up_total,
+                   curl_off_t up_now)
+{
+    const struct exchange *exchange = context;
+
+    (void)total, (void)now, (void)up_total, (void)up_now;
+    return http_is_cancelled(exchange->request) ||
+           clock_now() - exchange->last_heard > exchange->stall_seconds;
+}
+
+/* A private CA is trusted beside the system's, not in their place. */
+static CURLcode add_authorities(CURL *curl, void *ssl_context, void *context)
+{
+    const struct strlist *paths = context;
+
+    (void)curl;
+    for (size_t i = 0; i < paths->count; i++)
+        if (ends_with(paths->items[i], ".crt"))
+            SSL_CTX_load_verify_locations(ssl_context, paths->items[i], NULL);
+    return CURLE_OK;
+}
+
+static void set_up_tls(struct exchange *exchange, const struct registry_settings *settings,
+                       const char *host)
+{
+    const char *file = getenv("SSL_CERT_FILE"), *folder = getenv("SSL_CERT_DIR");
+    CURL *curl = exchange->curl;
+
+    if (!is_empty(file))
+        curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+    if (!is_empty(folder))
+        curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
+    if (settings_is_insecure(settings, host)) {
+        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+    settings_certificates(settings, host, &exchange->certificates);
+    if (exchange->certificates.count > 0) {
+        /* libcurl would keep the store with our additions for the handle's next host. */
+#if LIBCURL_VERSION_NUM >= 0x075700
+        curl_easy_setopt(curl, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+#endif
+        curl_easy_setopt(curl, CURLOPT_SSL_CTX_FUNCTION, add_authorities);
+        curl_easy_setopt(curl, CURLOPT_SSL_CTX_DATA, &exchange->certificates);
+    }
+    for (size_t i = exchange->certificates.count; i-- > 0;) {
+        const char *path = exchange->certificates.items[i];
+        if (!ends_with(path, ".cert"))
+            continue;
+
+        autofree char *key = xasprintf("%.*s.key", (int)(strlen(path) - strlen(".cert")), path);
+        curl_easy_setopt(curl, CURLOPT_SSLCERT, path);
+        curl_easy_setopt(curl, CURLOPT_SSLKEY, key);
+    }
+}
+
+static void add_header(struct exchange *exchange, const char *name, const char *value)
+{
+    autofree char *line = value ? xasprintf("%s: %s", name, value) : NULL;
+
+    if (line)
+        exchange->headers = must_allocate(curl_slist_append(exchange->headers, line));
+}
+
+static void set_up(struct exchange *exchange, const char *host)
+{
+    const struct http_request *request = exchange->request;
+    CURL *curl = exchange->curl;
+
+    add_header(exchange, "Authorization", request->authorization);
+    add_header(exchange, "Accept", request->accept);
+    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, exchange->headers);
+    curl_easy_setopt(curl, CURLOPT_RANGE, request->range);
+    if (request->form)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
+    /* Docker reads the upper-case HTTP_PROXY too, and sends nothing for loopback to a proxy. */
+    if (is_loopback(host))
+        curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    else if (!url_is_https(request->url) && !getenv("http_proxy") && getenv("HTTP_PROXY"))
+        curl_easy_setopt(curl, CURLOPT_PROXY, getenv("HTTP_PROXY"));
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "gpubox/" GPUBOX_VERSION);
+    /* Each handle has a connection of its own, where HTTP/2 only adds copies and flow control. */
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->message);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+}
+
+static int explain(const struct exchange *exchange, CURLcode code, const char *host,
+                   struct error *err)
+{
+    const char *cause = *exchange->message ? exchange->message : curl_easy_strerror(code);
+    double connected = 0;
+
+    curl_easy_getinfo(exchange->curl, CURLINFO_PRETRANSFER_TIME, &connected);
+    if (http_is_cancelled(exchange->request))
+        return fail(err, ECANCELED, "cancelled");
+    if (exchange->too_large)
+        return fail(err, EFBIG, "the answer from %s is larger than the limit of %s", host,
+                    format_size(MAX_DOCUMENT).text);
+    switch (code) {
+    case CURLE_ABORTED_BY_CALLBACK:
+        return fail(err, connected > 0 ? EAGAIN : EHOSTUNREACH, "%s sent nothing for %g s", host,
+                    exchange->stall_seconds);
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_CONNECT:
+        return fail(err, EHOSTUNREACH, "cannot reach %s: %s; check the name and HTTPS_PROXY", host,
+                    cause);
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return fail(err, EKEYREJECTED,
+                    "cannot trust %s: %s; a private CA goes in ~/.config/gpubox/certs.d/%s/ca.crt",
+                    host, cause, host);
+    case CURLE_SSL_CONNECT_ERROR:
+        return fail(err, EPROTO, "no TLS with %s: %s", host, cause);
+    case CURLE_SSL_CERTPROBLEM:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_URL_MALFORMAT:
+        return fail(err, EINVAL, "cannot talk to %s: %s", host, cause);
+    default:
+        return fail(err, connected > 0 ? EAGAIN : EHOSTUNREACH, "the connection to %s failed: %s",
+                    host, cause);
+    }
+}
+
+static CURL *take_handle(struct http_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    CURL *curl = client->idle_count > 0 ? client->idle[--client->idle_count] : NULL;
+    pthread_mutex_unlock(&client->lock);
+    return curl ? curl : must_allocate(curl_easy_init());
+}
+
+static void return_handle(struct http_client *client, CURL *curl)
+{
+    curl_easy_reset(curl);
+    pthread_mutex_lock(&client->lock);
+    *array_append(client->idle, client->idle_count) = curl;
+    pthread_mutex_unlock(&client->lock);
+}
+
+int http_send(struct http_client *client, const struct http_request *request,
+              struct http_response *response, struct error *err)
+{
+    autofree char *host = url_host(request->url);
+    curl_off_t retry_after = 0;
+    char *location = NULL;
+
+    http_response_clear(response);
+    if (!*host || (!url_is_https(request->url) && strncasecmp(request->url, "http://", 7) != 0))
+        return fail(err, EINVAL, "'%.*s' is not an HTTP address", (int)strcspn(request->url, "?"),
+                    request->url);
+    if (request->authorization && strpbrk(request->authorization, "\r\n"))
+        return fail(err, EINVAL, "the token for %s holds a line break", host);
+
+    AUTO(exchange) exchange = {request, response, take_handle(client), .last_heard = clock_now(),
+                               .stall_seconds = settings_stall_seconds(client->settings)};
+    set_up(&exchange, host);
+    if (url_is_https(request->url))
+        set_up_tls(&exchange, client->settings, host);
+
+    CURLcode code = curl_easy_perform(exchange.curl);
+    int result = code && !exchange.sink_is_done ? explain(&exchange, code, host, err) : 0;
+    curl_easy_getinfo(exchange.curl, CURLINFO_REDIRECT_URL, &location);
+    curl_easy_getinfo(exchange.curl, CURLINFO_RETRY_AFTER, &retry_after);
+    response->location = location ? xstrdup(location) : NULL;
+    response->retry_after = (long)retry_after;
+    return_handle(client, exchange.curl);
+    return result;
+}
