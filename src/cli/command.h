@@ -24,6 +24,8 @@ struct option_spec {
     bool refused;
 };
 
+#define JSON_OPTION {"json", 0, NULL, "Print JSON"}
+
 struct given_option {
     const struct option_spec *spec;
     const char *value; /* "true" or "false" for a switch */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -12,7 +13,8 @@
 #include "cli/output.h"
 
 enum {
-    EXIT_NOT_STARTED = 125
+    EXIT_NOT_STARTED = 125,
+    MANY_FILES = 1 << 20
 };
 
 struct entry {
@@ -69,6 +71,17 @@ static void occupy_stdio(void)
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
             abort();
+}
+
+/* We hold descriptors for each layer, and a data loader's workers pass tensors as descriptors. */
+static void allow_many_files(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < MANY_FILES) {
+        limit.rlim_cur = limit.rlim_max < MANY_FILES ? limit.rlim_max : MANY_FILES;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
 }
 
 static int hand_over(char **argv)
@@ -129,6 +142,7 @@ int main(int argc, char **argv)
     static char help[] = "--help";
 
     occupy_stdio();
+    allow_many_files();
     signal(SIGCHLD, SIG_DFL); /* were it ignored, no child could be waited for */
 
     char **words = take_global_options(argv + (argc > 0));

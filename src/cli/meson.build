@@ -7,8 +7,24 @@ cli_sources = files(
 
 # One file a command, in the program that commands.def names for it.
 gpubox_sources = cli_sources + files(
+  'df.c',
+  'images.c',
+  'inspect.c',
+  'listing.c',
+  'prune.c',
+  'ps.c',
+  'rm.c',
+  'rmi.c',
+  'tag.c',
   'version.c',
 )
 
 gpubox_images_sources = cli_sources + files(
+  'load.c',
+  'login.c',
+  'logout.c',
+  'progress.c',
+  'pull.c',
+  'save.c',
+  'verify.c',
 )

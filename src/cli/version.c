@@ -18,6 +18,6 @@ static int show_version(const struct arguments *args, struct error *err)
 
 const struct command version_command = {
     .examples = "gpubox version\n",
-    .options = (const struct option_spec[]){{"json", 0, NULL, "Print JSON"}, {0}},
+    .options = (const struct option_spec[]){JSON_OPTION, {0}},
     .run = show_version,
 };

@@ -5,4 +5,5 @@ heavy_sources += files(
   'manifest.c',
   'save.c',
   'transfer.c',
+  'verify.c',
 )

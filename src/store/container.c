@@ -1,8 +1,10 @@
 #include "store/container.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #include "base/alloc.h"
@@ -13,6 +15,13 @@
 
 #define SETTINGS "container.json"
 #define EXIT_STATUS "exit-status"
+
+static int64_t pid_namespace(void)
+{
+    struct stat st;
+
+    return stat("/proc/self/ns/pid", &st) == 0 ? (int64_t)st.st_ino : -1;
+}
 
 static char *name_link(const char *name)
 {
@@ -100,6 +109,7 @@ int container_create(const struct store *store, const struct image *image, json_
     json_set_string(settings, "imageKey", image->key.hex);
     json_set_int(settings, "created", time(NULL));
     json_set_int(settings, "supervisor", getpid());
+    json_set_int(settings, "pidNamespace", pid_namespace());
 
     struct item_path path = item_path(CONTAINERS, container->id.hex);
     if (mkdirat(store->dir, path.text, 0700) < 0 ||
@@ -119,6 +129,25 @@ void container_finish(const struct container *container, int exit_status)
     struct error ignored; /* the status then shows as unknown */
 
     file_write(container->lock, EXIT_STATUS, text, strlen(text), 0600, &ignored);
+}
+
+int container_kill(const struct store *store, const struct container *container, struct error *err)
+{
+    pid_t pid = (pid_t)json_get_int(container->settings, "supervisor", 0);
+    autoclose int supervisor = (int)syscall(SYS_pidfd_open, pid, 0);
+    autoclose int dir =
+        openat(store->dir, item_path(CONTAINERS, container->id.hex).text, O_RDONLY | O_CLOEXEC);
+
+    /* If the lock is still held once we have the descriptor, the pid has not been reused. */
+    if (dir < 0 || flock(dir, LOCK_SH | LOCK_NB) == 0)
+        return 0;
+    if (json_get_int(container->settings, "pidNamespace", 0) != pid_namespace())
+        return fail(err, EPERM, "the container %s was started in another PID namespace",
+                    container_name(container));
+    if (supervisor < 0 || syscall(SYS_pidfd_send_signal, supervisor, SIGKILL, NULL, 0) < 0 ||
+        TEMP_FAILURE_RETRY(flock(dir, LOCK_SH)) < 0)
+        return fail_errno(err, "cannot kill the container %s", container_name(container));
+    return 0;
 }
 
 int container_remove(const struct store *store, const struct container *container,

@@ -22,6 +22,8 @@ int container_create(const struct store *store, const struct image *image, json_
                      struct container *container, struct error *err);
 /* Records the command's exit status. */
 void container_finish(const struct container *container, int exit_status);
+/* Kills a running container, and waits until it has stopped. */
+int container_kill(const struct store *store, const struct container *container, struct error *err);
 /* Moves the container to the trash and frees its name. */
 int container_remove(const struct store *store, const struct container *container,
                      struct error *err);

@@ -7,4 +7,5 @@ core_sources += files(
   'platform.c',
   'reference.c',
   'store.c',
+  'usage.c',
 )

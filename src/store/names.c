@@ -115,3 +115,13 @@ size_t name_list_count(const struct name_list *names, const char *key, bool dige
                  reference_is_digest(&names->items[i].reference) == digests;
     return count;
 }
+
+char *name_list_describe(const struct name_list *names, const char *key)
+{
+    const struct reference *best = NULL;
+
+    for (size_t i = 0; i < names->count; i++)
+        if (equal(names->items[i].image.hex, key) && (!best || reference_is_digest(best)))
+            best = &names->items[i].reference;
+    return best ? xstrdup(reference_short(best).text) : xasprintf("%.12s", key);
+}

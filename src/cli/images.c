@@ -1,0 +1,102 @@
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "cli/command.h"
+#include "cli/listing.h"
+#include "cli/output.h"
+
+static time_t created(const struct image *image)
+{
+    const char *text = json_get_string(image->summary, "created");
+    struct tm parts = {0};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+
+    if (!rest)
+        return 0;
+    strptime(rest + strspn(rest, ".0123456789"), "%z", &parts);
+
+    long offset = parts.tm_gmtoff;
+    return timegm(&parts) - offset;
+}
+
+static bool matches(const char *pattern, const struct reference *name)
+{
+    struct reference exact;
+    struct error ignored;
+
+    return !pattern || fnmatch(pattern, reference_name(name).text, 0) == 0 ||
+           fnmatch(pattern, reference_short(name).text, 0) == 0 ||
+           (reference_parse(pattern, &exact, &ignored) == 0 &&
+            equal(reference_full(&exact).text, reference_full(name).text));
+}
+
+static void add_row(struct strlist *cells, const struct image *image, const struct reference *name)
+{
+    strlist_add(cells, name ? reference_name(name).text : "<none>");
+    strlist_add(cells, name && !reference_is_digest(name) ? name->version : "<none>");
+    strlist_adopt(cells, xstrndup(image->id.hex, SHORT_ID));
+    strlist_add(cells, format_age(created(image)).text);
+    strlist_add(cells, format_size(image->size).text);
+}
+
+/* A row for each tag that matches; for an image with no tag, one row. Returns whether any did. */
+static bool add_rows(struct strlist *cells, const struct image *image,
+                     const struct name_list *names, const char *pattern)
+{
+    bool tagged = name_list_count(names, image->key.hex, false) > 0, any = false;
+
+    for (size_t i = 0; i < names->count && (tagged || !any); i++) {
+        const struct reference *name = &names->items[i].reference;
+        if (!equal(names->items[i].image.hex, image->key.hex) ||
+            (tagged && reference_is_digest(name)) || !matches(pattern, name))
+            continue;
+        add_row(cells, image, name);
+        any = true;
+    }
+    if (!any && !pattern)
+        add_row(cells, image, NULL);
+    return any || !pattern;
+}
+
+static int list_images(const struct arguments *args, struct error *err)
+{
+    autojson json_object *report = json_object_new_array();
+    AUTO(listing) listing = {0};
+    AUTO(strlist) cells = {0};
+
+    if (listing_open(&listing, 0, err) < 0)
+        return -1;
+    strlist_split(&cells, "REPOSITORY,TAG,IMAGE ID,CREATED,SIZE", ",");
+    for (size_t i = 0; i < listing.images.count; i++) {
+        const struct image *image = &listing.images.items[i];
+        if (!add_rows(&cells, image, &listing.names,
+                      args->operands.count ? args->operands.items[0] : NULL))
+            continue;
+        json_object_array_add(report, listing_describe_image(&listing, image));
+        if (option_is_set(args, "quiet"))
+            printf("%.*s\n", SHORT_ID, image->id.hex);
+    }
+    if (option_is_set(args, "quiet"))
+        return 0;
+    if (option_is_set(args, "json"))
+        print_json(report);
+    else
+        print_table(&cells, 5);
+    return 0;
+}
+
+const struct command images_command = {
+    .usage = "[REPOSITORY[:TAG]]",
+    .examples = "gpubox images\n"
+                "gpubox images 'nvcr.io/*'\n",
+    .options =
+        (const struct option_spec[]){
+            {"quiet", 'q', NULL, "Print only the ids"},
+            JSON_OPTION,
+            {0},
+        },
+    .max_operands = 1,
+    .run = list_images,
+};

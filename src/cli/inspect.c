@@ -1,0 +1,62 @@
+#include "base/cleanup.h"
+#include "cli/command.h"
+#include "cli/listing.h"
+#include "cli/output.h"
+
+static json_object *describe(const struct listing *listing, const char *text, struct error *err)
+{
+    AUTO(image) image = {0};
+    AUTO(buffer) document = {0};
+    AUTO(strlist) diff_ids = {0};
+
+    if (image_find(&listing->store, text, &image, err) < 0 ||
+        image_read_document(&listing->store, &image, "config.json", &document, err) < 0)
+        return NULL;
+
+    autojson json_object *config = json_parse(document.data, document.size, "the config", err);
+    if (!config)
+        return NULL;
+
+    json_object *out = listing_describe_image(listing, &image), *rootfs = json_object_new_object();
+    json_get_strings(json_get(config, "rootfs", json_type_object), "diff_ids", &diff_ids);
+    json_set_string(rootfs, "Type", "layers");
+    json_set_strings(rootfs, "Layers", &diff_ids);
+    json_object_object_add(out, "Config",
+                           json_object_get(json_get(config, "config", json_type_object)));
+    json_object_object_add(out, "RootFS", rootfs);
+    json_object_object_add(out, "History",
+                           json_object_get(json_get(config, "history", json_type_array)));
+    return out;
+}
+
+static int inspect(const struct arguments *args, struct error *err)
+{
+    autojson json_object *report = json_object_new_array();
+    AUTO(listing) listing = {0};
+
+    if (listing_open(&listing, 0, err) < 0)
+        return -1;
+    for (size_t i = 0; i < args->operands.count; i++) {
+        json_object *description = describe(&listing, args->operands.items[i], err);
+        if (!description)
+            return -1;
+        json_object_array_add(report, description);
+    }
+    print_json(report);
+    return 0;
+}
+
+const struct command inspect_command = {
+    .usage = "IMAGE...",
+    .description = "The keys are those of 'docker image inspect'.\n",
+    .examples = "gpubox inspect pytorch/pytorch | jq '.[0].Config.Env'\n",
+    .options =
+        (const struct option_spec[]){
+            {"json", 0, NULL, "Print JSON, as it does anyway"},
+            {"format", 'f', "TEMPLATE", "pipe the JSON through jq", .refused = true},
+            {0},
+        },
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .run = inspect,
+};
