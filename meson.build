@@ -58,7 +58,12 @@ subdir('src/gpu')
 subdir('src/sandbox')
 
 core = declare_dependency(
-  link_with: static_library('core', core_sources, include_directories: includes, dependencies: json_c),
+  link_with: static_library(
+    'core',
+    core_sources,
+    include_directories: [includes, include_directories('src/sandbox')], # for its generated header
+    dependencies: json_c,
+  ),
   include_directories: includes,
   dependencies: json_c,
 )

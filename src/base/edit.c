@@ -6,13 +6,15 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 
-void edit_add(struct edit_list *list, enum edit_kind kind, const char *path, const char *source)
+struct edit *edit_add(struct edit_list *list, enum edit_kind kind, const char *path,
+                      const char *source)
 {
     *array_append(list->items, list->count) = (struct edit){
         .kind = kind,
         .path = xstrdup(path),
         .source = source ? xstrdup(source) : NULL,
     };
+    return &list->items[list->count - 1];
 }
 
 void edit_add_file(struct edit_list *list, const char *path, const void *data, size_t size)
@@ -26,6 +28,13 @@ void edit_add_file(struct edit_list *list, const char *path, const void *data, s
         .source = buffer_take(&copy),
         .size = size,
     };
+}
+
+void edit_list_take(struct edit_list *list, struct edit_list *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        *array_append(list->items, list->count) = more->items[i];
+    more->count = 0;
 }
 
 void edit_list_clear(struct edit_list *list)

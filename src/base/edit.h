@@ -1,6 +1,7 @@
 /* Additions to a container's file tree, as plain data. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum edit_kind {
@@ -19,6 +20,7 @@ struct edit {
     char *path; /* absolute, in the container; its parents may be the image's symbolic links */
     char *source;
     size_t size;
+    bool is_directory; /* what is bound */
 };
 
 struct edit_list {
@@ -27,6 +29,9 @@ struct edit_list {
 };
 
 /* Both copy their arguments. `source` is NULL for a directory. */
-void edit_add(struct edit_list *list, enum edit_kind kind, const char *path, const char *source);
+struct edit *edit_add(struct edit_list *list, enum edit_kind kind, const char *path,
+                      const char *source);
 void edit_add_file(struct edit_list *list, const char *path, const void *data, size_t size);
+/* Moves all of `more` to the end of `list`. */
+void edit_list_take(struct edit_list *list, struct edit_list *more);
 void edit_list_clear(struct edit_list *list);

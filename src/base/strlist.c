@@ -40,6 +40,25 @@ void strlist_split(struct strlist *list, const char *text, const char *separator
     }
 }
 
+bool strlist_split_csv(struct strlist *list, const char *text)
+{
+    struct buffer field = {0};
+    bool quoted = false;
+
+    for (const char *c = text; *c; c++) {
+        if (*c == ',' && !quoted)
+            strlist_adopt(list, buffer_take(&field));
+        else if (*c == '"' && quoted && c[1] == '"')
+            buffer_add(&field, c++, 1);
+        else if (*c == '"' && (quoted || field.size == 0))
+            quoted = !quoted;
+        else
+            buffer_add(&field, c, 1);
+    }
+    strlist_adopt(list, buffer_take(&field));
+    return !quoted;
+}
+
 void strlist_remove(struct strlist *list, size_t index)
 {
     free(list->items[index]);

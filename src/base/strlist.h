@@ -16,6 +16,9 @@ void strlist_adopt(struct strlist *list, char *text);
 void strlist_extend(struct strlist *list, const struct strlist *more);
 /* Adds the pieces of `text` between any of the `separators`, trimmed, leaving out empty ones. */
 void strlist_split(struct strlist *list, const char *text, const char *separators);
+/* Adds the fields of one CSV record, as Docker reads --mount and --gpus. False if a quote is open.
+ */
+bool strlist_split_csv(struct strlist *list, const char *text);
 void strlist_remove(struct strlist *list, size_t index);
 bool strlist_contains(const struct strlist *list, const char *text);
 void strlist_sort(struct strlist *list);

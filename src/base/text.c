@@ -21,6 +21,23 @@ bool ends_with(const char *text, const char *suffix)
     return length >= suffix_length && equal(text + length - suffix_length, suffix);
 }
 
+bool is_one_of(const char *text, const char *words)
+{
+    for (size_t length; text && *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (strncmp(text, words, length) == 0 && text[length] == '\0')
+            return true;
+    }
+    return false;
+}
+
+char *lower_case(char *text)
+{
+    for (char *c = text; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return text;
+}
+
 char *trim(char *text)
 {
     while (isspace((unsigned char)*text))
@@ -95,6 +112,12 @@ const char *path_name(const char *path)
     const char *slash = strrchr(path, '/');
 
     return slash ? slash + 1 : path;
+}
+
+bool parse_flag(const char *text, bool *value)
+{
+    *value = is_one_of(text, "1 t T true True TRUE");
+    return *value || is_one_of(text, "0 f F false False FALSE");
 }
 
 bool parse_number(const char *text, uint64_t max, uint64_t *value)

@@ -20,6 +20,10 @@ static inline bool is_empty(const char *text)
 /* Returns what follows `prefix` in `text`, or NULL if `text` does not start with it. */
 const char *after_prefix(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
+/* Whether `text` (may be NULL) is among `words`, which have a space between them. */
+bool is_one_of(const char *text, const char *words);
+/* In place. */
+char *lower_case(char *text);
 /* Cuts white space off both ends, in place. */
 char *trim(char *text);
 /* Steps over a UTF-8 byte order mark. */
@@ -38,6 +42,8 @@ char *path_join(const char *directory, const char *name);
 char *path_parent(const char *path);
 const char *path_name(const char *path);
 
+/* Accepts what Go does: 1, t, T, true, True, TRUE, and the like for false. */
+bool parse_flag(const char *text, bool *value);
 /* Accepts only decimal digits, and only a value up to `max`. */
 bool parse_number(const char *text, uint64_t max, uint64_t *value);
 /* Accepts Docker's memory sizes: 512, 64k, 1.5g, 8GiB, 2 GB. Units are powers of 1024. */

@@ -43,6 +43,11 @@ int open_without_links(int root, const char *path, int flags, mode_t mode)
                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+int open_without_magic(int dir, const char *path, int flags)
+{
+    return open_resolved(dir, path, flags, 0, RESOLVE_NO_MAGICLINKS);
+}
+
 void tree_add_lower(struct tree *tree, int layer)
 {
     *array_append(tree->layers, tree->count) = layer;

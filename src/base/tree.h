@@ -15,6 +15,8 @@
 int open_in_root(int root, const char *path, int flags, mode_t mode);
 /* The same, but any symbolic link on the way is ELOOP and any way out is EXDEV. */
 int open_without_links(int root, const char *path, int flags, mode_t mode);
+/* As openat(), but it follows none of /proc's links to open files. */
+int open_without_magic(int dir, const char *path, int flags);
 
 /* A read-only view of a stack of layers, merged as overlayfs (with userxattr) would merge them,
  * without mounting anything. A single directory is a stack of one. Paths may start with '/'. */

@@ -1,7 +1,5 @@
 /* Docker's command line: --name value, --name=value, -p80:80, -it, --rm=false. Unlike getopt_long,
  * it takes no abbreviations, so a flag that we lack is never read as one that we have. */
-#include <strings.h>
-
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -18,11 +16,9 @@ static const struct option_spec *find_option(const struct command *command, cons
 
 static const char *parse_switch(const char *value)
 {
-    if (!value || equal(value, "1") || strcasecmp(value, "true") == 0)
-        return "true";
-    if (equal(value, "0") || strcasecmp(value, "false") == 0)
-        return "false";
-    return NULL;
+    bool on = true;
+
+    return value && !parse_flag(value, &on) ? NULL : on ? "true" : "false";
 }
 
 /* Records one option. If it needs a value and none was attached, it takes the next word. */

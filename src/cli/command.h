@@ -24,7 +24,10 @@ struct option_spec {
     bool refused;
 };
 
-#define JSON_OPTION {"json", 0, NULL, "Print JSON"}
+#define JSON_OPTION                                                                                \
+    {                                                                                              \
+        "json", 0, NULL, "Print JSON"                                                              \
+    }
 
 struct given_option {
     const struct option_spec *spec;
@@ -69,9 +72,9 @@ const char *option_value(const struct arguments *args, const char *name); /* NUL
 /* Appends every value of a repeatable option to `values`. */
 void option_values(const struct arguments *args, const char *name, struct strlist *values);
 
-/* An error that main() answers with the exit status for bad usage. */
 enum {
-    ERROR_USAGE = -1
+    ERROR_USAGE = -1,    /* main() answers it with the exit status for bad usage */
+    ERROR_REPORTED = -2, /* the cause has been printed already */
 };
 #define fail_usage(err, ...) fail((err), ERROR_USAGE, __VA_ARGS__)
 

@@ -69,6 +69,7 @@ struct label format_age(time_t then)
     struct label label = {"just now"};
 
     for (size_t i = LENGTH(units); i-- > 0 && age >= 2 * units[i].seconds;)
-        snprintf(label.text, sizeof label.text, "%ld %s ago", age / units[i].seconds, units[i].name);
+        snprintf(label.text, sizeof label.text, "%ld %s ago", age / units[i].seconds,
+                 units[i].name);
     return then > 0 ? label : (struct label){"unknown"};
 }

@@ -105,8 +105,9 @@ static int login(const struct arguments *args, struct error *err)
 
 const struct command login_command = {
     .usage = "[REGISTRY]",
-    .description = "The registry is Docker Hub unless you name another. The login is saved where\n"
-                   "Docker keeps its own: with its credential helper, or in ~/.docker/config.json.\n",
+    .description =
+        "The registry is Docker Hub unless you name another. The login is saved where\n"
+        "Docker keeps its own: with its credential helper, or in ~/.docker/config.json.\n",
     .examples = "gpubox login\n"
                 "gpubox login -u '$oauthtoken' --password-stdin nvcr.io < ngc-key.txt\n",
     .options =

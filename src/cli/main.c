@@ -117,7 +117,7 @@ static int run_entry(const struct entry *entry, char **words)
 
     if (err.code == ERROR_USAGE)
         print_notice("%s\nSee 'gpubox %s --help'.", err.text, entry->name);
-    else
+    else if (err.code != ERROR_REPORTED)
         print_notice("%s", err.text);
     if (command->runs_command)
         return EXIT_NOT_STARTED;

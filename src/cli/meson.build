@@ -15,6 +15,8 @@ gpubox_sources = cli_sources + files(
   'ps.c',
   'rm.c',
   'rmi.c',
+  'run.c',
+  'run_options.c',
   'tag.c',
   'version.c',
 )

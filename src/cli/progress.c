@@ -36,7 +36,8 @@ static void update_rate(uint64_t received)
     meter.sampled = now;
 }
 
-static void add_bar(struct buffer *frame, const char *label, uint64_t done, uint64_t size, int width)
+static void add_bar(struct buffer *frame, const char *label, uint64_t done, uint64_t size,
+                    int width)
 {
     int filled = size ? (int)((double)done / (double)size * width) : width;
     bool colour = wants_colour(STDERR_FILENO);

@@ -102,10 +102,9 @@ static int prune(const struct arguments *args, struct error *err)
 }
 
 const struct command prune_command = {
-    .description =
-        "By itself it frees only what can be had again: layers that no image has, what\n"
-        "interrupted pulls left, and pulled images that no longer have a tag. An image\n"
-        "that a container uses always stays.\n",
+    .description = "By itself it frees only what can be had again: layers that no image has, what\n"
+                   "interrupted pulls left, and pulled images that no longer have a tag. An image\n"
+                   "that a container uses always stays.\n",
     .examples = "gpubox prune\n"
                 "gpubox prune --all --containers\n",
     .options =

@@ -63,7 +63,8 @@ static int list_containers(const struct arguments *args, struct error *err)
     for (size_t i = 0; i < containers.count; i++) {
         const struct container *container = &containers.items[i];
 
-        if (container_is_abandoned(container) || !(container->running || option_is_set(args, "all")))
+        if (container_is_abandoned(container) ||
+            !(container->running || option_is_set(args, "all")))
             continue;
         if (quiet)
             printf("%.*s\n", SHORT_ID, container->id.hex);

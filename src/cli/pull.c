@@ -45,8 +45,9 @@ static int pull(const struct arguments *args, struct error *err)
 
 const struct command pull_command = {
     .usage = "[REGISTRY/]NAME[:TAG][@DIGEST]",
-    .description = "Logins are read from Docker's and Podman's files. A pull that broke off goes\n"
-                   "on with the layers that it had not finished, and a pull repairs damaged ones.\n",
+    .description =
+        "Logins are read from Docker's and Podman's files. A pull that broke off goes\n"
+        "on with the layers that it had not finished, and a pull repairs damaged ones.\n",
     .examples = "gpubox pull pytorch/pytorch\n"
                 "gpubox pull --platform linux/arm64 nvcr.io/nvidia/cuda:12.8.0-base-ubuntu24.04\n",
     .options =

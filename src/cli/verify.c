@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "store/image.h"
 #include "store/item.h"
 #include "store/names.h"
 

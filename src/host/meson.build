@@ -1,1 +1,8 @@
-core_sources += files()
+core_sources += files(
+  'driver.c',
+  'gpus.c',
+  'host.c',
+  'loader_cache.c',
+  'nvml.c',
+  'version.c',
+)

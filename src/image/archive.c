@@ -58,7 +58,8 @@ static int read_content(struct stream *stream, struct chunk **out, struct error 
     int more = 1;
 
     while (chunk->size < CHUNK_SIZE &&
-           (self->piece.size || (more = tar_next_piece(self->tar, 0, &self->piece, &offset, err)) > 0)) {
+           (self->piece.size ||
+            (more = tar_next_piece(self->tar, 0, &self->piece, &offset, err)) > 0)) {
         size_t taken = chunk_add(chunk, self->piece.data, self->piece.size);
         self->piece.data += taken;
         self->piece.size -= taken;
@@ -160,8 +161,8 @@ static int scan(struct image_archive *archive, const struct stat *st, struct err
 {
     bool is_file = S_ISREG(st->st_mode) && lseek(archive->fd, 0, SEEK_CUR) == 0;
     uint64_t size = is_file ? (uint64_t)st->st_size : UNKNOWN_SIZE;
-    struct stream *raw = is_file ? stream_from_range(archive->fd, 0, size)
-                                 : stream_from_pipe(archive->fd);
+    struct stream *raw =
+        is_file ? stream_from_range(archive->fd, 0, size) : stream_from_pipe(archive->fd);
     struct chunk *first = NULL;
     int more = raw->read(raw, &first, err);
 
@@ -271,8 +272,8 @@ int image_archive_read(struct image_archive *archive, const char *name, struct b
     return stream ? stream_read_all(stream, MAX_DOCUMENT, out, err) : -1;
 }
 
-int image_archive_describe(struct image_archive *archive, const char *name,
-                           struct descriptor *blob, struct error *err)
+int image_archive_describe(struct image_archive *archive, const char *name, struct descriptor *blob,
+                           struct error *err)
 {
     autofree char *path = path_clean(name);
     struct stat st;

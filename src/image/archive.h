@@ -24,6 +24,6 @@ int image_archive_open(struct image_archive *archive, struct import *import, int
 int image_archive_read(struct image_archive *archive, const char *name, struct buffer *out,
                        struct error *err);
 /* The digest and the size of a file that is a layer. */
-int image_archive_describe(struct image_archive *archive, const char *name,
-                           struct descriptor *blob, struct error *err);
+int image_archive_describe(struct image_archive *archive, const char *name, struct descriptor *blob,
+                           struct error *err);
 void image_archive_clear(struct image_archive *archive);

@@ -173,7 +173,8 @@ void import_end(struct import *import, bool keep_spare, struct error *failure)
     collect_drafts(import->store, &ignored);
     close_fd(&lock);
     if (failure && (failure->code == ENOSPC || failure->code == EDQUOT))
-        error_append(failure, "; free some with 'gpubox prune', or set GPUBOX_STORE to a larger disk");
+        error_append(failure,
+                     "; free some with 'gpubox prune', or set GPUBOX_STORE to a larger disk");
     if (failure)
         store_empty_trash(import->store, &ignored);
     store_settle_later(import->store, true);

@@ -18,7 +18,7 @@ enum {
 struct saving {
     const struct store *store;
     struct archive *out;
-    struct strlist written;  /* the blobs' digests */
+    struct strlist written; /* the blobs' digests */
     json_object *manifests; /* for index.json */
     json_object *legacy;    /* manifest.json */
 };
@@ -179,8 +179,9 @@ static int write_lists(struct saving *saving, struct error *err)
 
 int save_images(const struct store *store, const struct strlist *names, int fd, struct error *err)
 {
-    AUTO(saving) saving = {store, archive_write_new(), .manifests = json_object_new_array(),
-                           .legacy = json_object_new_array()};
+    AUTO(saving)
+    saving = {store, archive_write_new(), .manifests = json_object_new_array(),
+              .legacy = json_object_new_array()};
     AUTO(image_list) images = {0};
 
     for (size_t i = 0; i < names->count; i++)

@@ -59,7 +59,8 @@ static int fetch_layer(struct batch *batch, struct transfer *transfer, struct er
     transfer->state = TRANSFER_RUNNING;
 
     struct stream *blob = batch->source->open_layer(batch->source, transfer, err);
-    return blob ? layer_import(&draft, blob, transfer->blob.size, &key, &batch->cancelled, err) : -1;
+    return blob ? layer_import(&draft, blob, transfer->blob.size, &key, &batch->cancelled, err)
+                : -1;
 }
 
 static void *work(void *argument)

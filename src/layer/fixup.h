@@ -1,6 +1,7 @@
 /* Stacking layers with overlayfs is not always the same as applying their tars in order. A tar may
  * leave out a parent, write through a lower symlink, or link to a lower file. Such a layer is built
- * again with the lower ones in view, out of hard links, and the image mounts that fix-up instead. */
+ * again with the lower ones in view, out of hard links, and the image mounts that fix-up instead.
+ */
 #pragma once
 
 #include "store/image.h"

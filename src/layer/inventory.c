@@ -89,8 +89,8 @@ void inventory_clear(struct inventory *inventory)
 
 static int by_path_and_place(const void *a, const void *b)
 {
-    struct entry *const *first = *(struct entry **const *)a;
-    struct entry *const *second = *(struct entry **const *)b;
+    struct entry *const *first = *(struct entry * *const *)a;
+    struct entry *const *second = *(struct entry * *const *)b;
     int order = strcmp((*first)->path, (*second)->path);
 
     return order ? order : (first > second) - (first < second);

@@ -113,9 +113,9 @@ int tar_next_piece(struct tar *tar, size_t entry, struct slice *piece, uint64_t 
         int status = archive_read_data_block(tar->archive, &data, &size, &position);
         if (status == ARCHIVE_EOF)
             return 0;
-        if (status != ARCHIVE_OK || (size > 0 && tar->ended &&
-                                     (uint64_t)archive_filter_bytes(tar->archive, 0) + size >
-                                         tar->size))
+        if (status != ARCHIVE_OK ||
+            (size > 0 && tar->ended &&
+             (uint64_t)archive_filter_bytes(tar->archive, 0) + size > tar->size))
             return report(tar, err);
     } while (size == 0);
 

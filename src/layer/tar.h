@@ -13,13 +13,13 @@ struct tar {
     struct stream *source;
     struct zstd_file *record; /* or NULL */
     uint64_t size_limit;
-    uint64_t size;          /* so far */
-    uint64_t headers;       /* so far */
-    uint64_t content_size;  /* so far */
-    struct chunk *chunk;    /* that libarchive is reading */
-    size_t recorded;        /* of `chunk` */
-    struct chunk *spare;    /* for content that libarchive had copied aside */
-    bool ended, failed;     /* the source */
+    uint64_t size;         /* so far */
+    uint64_t headers;      /* so far */
+    uint64_t content_size; /* so far */
+    struct chunk *chunk;   /* that libarchive is reading */
+    size_t recorded;       /* of `chunk` */
+    struct chunk *spare;   /* for content that libarchive had copied aside */
+    bool ended, failed;    /* the source */
     struct error error;
 };
 

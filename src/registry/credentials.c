@@ -88,7 +88,7 @@ static const char *best_key(json_object *file, const char *section, const char *
 
     if (!entries)
         return NULL;
-    json_object_object_foreach(entries, key, value) {
+    json_object_object_foreach (entries, key, value) {
         size_t fit = value ? key_fit(key, registry, repository) : 0;
         if (fit > best_fit) {
             best = key;
@@ -116,8 +116,8 @@ static int run_helper(const char *helper, const char *action, const char *input,
     if (strchr(helper, '/'))
         return fail(err, EINVAL, "'%s' is not the name of a credential helper", helper);
 
-    int status =
-        process_capture((const char *[]){program, action, NULL}, input, HELPER_SECONDS, output, err);
+    int status = process_capture((const char *[]){program, action, NULL}, input, HELPER_SECONDS,
+                                 output, err);
     if (status <= 0)
         return status < 0 ? -1 : 1;
     if (strstr(output->data, "credentials not found"))
@@ -189,7 +189,8 @@ static int find_in_file(const char *path, const char *registry, const char *repo
         set_credentials(credentials, json_get_string(entry, "username"),
                         json_get_string(entry, "password"));
     else if (decode(encoded, credentials) < 0)
-        return fail(err, EINVAL, "%s: the \"auth\" of %s is not base64 of USER:PASSWORD", path, key);
+        return fail(err, EINVAL, "%s: the \"auth\" of %s is not base64 of USER:PASSWORD", path,
+                    key);
     return result;
 }
 

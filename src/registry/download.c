@@ -101,9 +101,8 @@ static void deliver(struct part *part)
     uint64_t index = (part->next - 1) / CHUNK_SIZE;
 
     pthread_mutex_lock(&download->lock);
-    while (!download->stopped &&
-           index - download->read / CHUNK_SIZE >=
-               (download->ranges == RANGES_IGNORED ? PART_CHUNKS : RING_SIZE))
+    while (!download->stopped && index - download->read / CHUNK_SIZE >=
+                                     (download->ranges == RANGES_IGNORED ? PART_CHUNKS : RING_SIZE))
         pthread_cond_wait(&download->changed, &download->lock);
     if (!download->stopped) {
         download->ring[index % RING_SIZE].chunk = take_pointer(part->filling);

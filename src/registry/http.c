@@ -107,8 +107,8 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
     curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &response->status);
     if ((value = header_value(line, "WWW-Authenticate:"))) {
         autofree char *earlier = response->challenge;
-        response->challenge =
-            xasprintf("%.*s%s%s", MAX_CHALLENGE, earlier ? earlier : "", earlier ? ", " : "", value);
+        response->challenge = xasprintf("%.*s%s%s", MAX_CHALLENGE, earlier ? earlier : "",
+                                        earlier ? ", " : "", value);
     } else if ((value = header_value(line, "Content-Range:"))) {
         response->range_start = strtoull(value + strcspn(value, "0123456789"), NULL, 10);
     }
@@ -293,8 +293,9 @@ int http_send(struct http_client *client, const struct http_request *request,
     if (request->authorization && strpbrk(request->authorization, "\r\n"))
         return fail(err, EINVAL, "the token for %s holds a line break", host);
 
-    AUTO(exchange) exchange = {request, response, take_handle(client), .last_heard = clock_now(),
-                               .stall_seconds = settings_stall_seconds(client->settings)};
+    AUTO(exchange)
+    exchange = {request, response, take_handle(client), .last_heard = clock_now(),
+                .stall_seconds = settings_stall_seconds(client->settings)};
     set_up(&exchange, host);
     if (url_is_https(request->url))
         set_up_tls(&exchange, client->settings, host);

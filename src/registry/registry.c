@@ -11,7 +11,7 @@
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_FAILURES = 8,       /* in a row; the waits between them add up to 25 s */
+    MAX_FAILURES = 8,      /* in a row; the waits between them add up to 25 s */
     MAX_RETRY_AFTER = 120, /* seconds */
 };
 
@@ -35,7 +35,8 @@ void registry_open(struct registry *registry, const struct registry_settings *se
     } else if (strstr(address, "://")) {
         registry->url = xstrndup(address, length);
     } else {
-        /* On loopback plain HTTP is the likelier, and a try at TLS takes longer than a small pull. */
+        /* On loopback plain HTTP is the likelier, and a try at TLS takes longer than a small pull.
+         */
         bool plain_first = is_loopback(registry->name);
         registry->url = xasprintf("http%s://%.*s", plain_first ? "" : "s", (int)length, address);
         if (plain_first || settings_is_insecure(settings, registry->name))
@@ -139,7 +140,11 @@ static int explain_status(struct registry *registry, const char *url,
     bool passing = status == 408 || status == 429 || (status >= 500 && status != 501) ||
                    (!own && (denied || status == 400));
 
-    error_set(err, passing ? EAGAIN : status == 404 ? ENOENT : denied ? EACCES : EIO,
+    error_set(err,
+              passing         ? EAGAIN
+              : status == 404 ? ENOENT
+              : denied        ? EACCES
+                              : EIO,
               "%s answered %ld%s%.300s", denied && own ? "it" : host, status, message ? ", " : "",
               message ? message : "");
     return denied && own ? explain_denial(registry, err) : -1;

@@ -48,7 +48,7 @@ static int check_types(json_object *file, const char *path, struct error *err)
 
     if (!json_object_is_type(file, json_type_object))
         return fail(err, EINVAL, "%s is not a JSON object", path);
-    json_object_object_foreach(file, key, value) {
+    json_object_object_foreach (file, key, value) {
         size_t i = 0;
         while (i < LENGTH(keys) && !equal(keys[i].key, key))
             i++;
@@ -57,7 +57,7 @@ static int check_types(json_object *file, const char *path, struct error *err)
 
         bool valid = json_object_is_type(value, keys[i].type);
         if (valid && keys[i].type == json_type_object) {
-            json_object_object_foreach(value, registry, urls)
+            json_object_object_foreach (value, registry, urls)
                 valid &= *registry && json_object_is_type(urls, json_type_array);
         }
         if (!valid)
@@ -107,7 +107,7 @@ void settings_mirrors(const struct registry_settings *settings, const char *regi
             json_get_strings(file, "registry-mirrors", urls);
         if (!mirrors)
             continue;
-        json_object_object_foreach(mirrors, key, value) {
+        json_object_object_foreach (mirrors, key, value) {
             autofree char *name = registry_canonical_name(key);
             if (value && equal(name, registry))
                 json_get_strings(mirrors, key, urls);

@@ -1,1 +1,28 @@
-core_sources += files()
+# Compiling the seccomp filter takes milliseconds, so it is done now, not at each start.
+filter_maker = executable(
+  'make-filter',
+  'make_filter.c',
+  include_directories: includes,
+  dependencies: dependency('libseccomp'),
+)
+
+core_sources += custom_target(output: 'filter_programs.h', command: filter_maker, capture: true)
+core_sources += files(
+  'command.c',
+  'etc.c',
+  'generated.c',
+  'identity.c',
+  'init.c',
+  'message.c',
+  'modes.c',
+  'mount_options.c',
+  'network.c',
+  'privileges.c',
+  'reaper.c',
+  'root.c',
+  'spec.c',
+  'supervisor.c',
+  'switch_user.c',
+  'terminal.c',
+  'user.c',
+)

@@ -237,13 +237,3 @@ void container_list_clear(struct container_list *list)
     free(list->items);
     *list = (struct container_list){0};
 }
-
-char *volume_path(const struct store *store, const char *name, struct error *err)
-{
-    autofree char *path = xasprintf("%s/volumes/%s", store->path, name);
-
-    if (store_check_name("volume", name, err) < 0 ||
-        make_directories(AT_FDCWD, path, 0755, err) < 0)
-        return NULL;
-    return take_pointer(path);
-}

@@ -46,6 +46,3 @@ int container_list_read(const struct store *store, struct container_list *list, 
 /* The first container that needs the image with this key, or NULL. */
 const struct container *container_using_image(const struct container_list *list, const char *key);
 void container_list_clear(struct container_list *list);
-
-/* The absolute path of a named volume, which is made if need be. */
-char *volume_path(const struct store *store, const char *name, struct error *err);

@@ -8,4 +8,5 @@ core_sources += files(
   'reference.c',
   'store.c',
   'usage.c',
+  'volume.c',
 )

@@ -116,6 +116,22 @@ size_t name_list_count(const struct name_list *names, const char *key, bool dige
     return count;
 }
 
+bool name_list_has_origin(const struct name_list *names, const char *text, const char *key)
+{
+    struct reference name;
+    struct error ignored;
+
+    if (reference_parse(text, &name, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < names->count; i++) {
+        const struct reference *other = &names->items[i].reference;
+        if (equal(names->items[i].image.hex, key) && reference_is_digest(other) &&
+            equal(other->registry, name.registry) && equal(other->repository, name.repository))
+            return true;
+    }
+    return false;
+}
+
 char *name_list_describe(const struct name_list *names, const char *key)
 {
     const struct reference *best = NULL;

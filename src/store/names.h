@@ -27,5 +27,7 @@ int name_list_read(const struct store *store, struct name_list *names, struct er
 void name_list_clear(struct name_list *names);
 /* How many of an image's names are digests, or else tags. */
 size_t name_list_count(const struct name_list *names, const char *key, bool digests);
+/* Whether the image was pulled from the repository that the name `text` is in. */
+bool name_list_has_origin(const struct name_list *names, const char *text, const char *key);
 /* What to call an image: a tag, or else a digest, or else the start of its key. */
 char *name_list_describe(const struct name_list *names, const char *key);

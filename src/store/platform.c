@@ -1,6 +1,5 @@
 #include "store/platform.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <sys/utsname.h>
 
@@ -20,8 +19,7 @@ static const struct {
 static void copy_lower(char field[16], const char *text)
 {
     snprintf(field, 16, "%s", text ? text : "");
-    for (; *field; field++)
-        *field = (char)tolower((unsigned char)*field);
+    lower_case(field);
 }
 
 static struct platform normalise(const char *os, const char *architecture, const char *variant)
@@ -52,8 +50,8 @@ int platform_parse(const char *text, struct platform *platform, struct error *er
     if (parts.count == 0 || parts.count > 3)
         return fail(err, EINVAL, "'%s' is not a platform; expected one such as linux/arm64", text);
     if (parts.count == 1)
-        *platform = normalise(NULL, equal(text, "linux") && uname(&host) == 0 ? host.machine : text,
-                              NULL);
+        *platform =
+            normalise(NULL, equal(text, "linux") && uname(&host) == 0 ? host.machine : text, NULL);
     else
         *platform = normalise(parts.items[0], parts.items[1], parts.items[2]);
     return 0;

@@ -1,6 +1,5 @@
 #include "store/reference.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -73,9 +72,7 @@ char *registry_canonical_name(const char *text)
     const char *scheme_end = strstr(text, "://"), *host = scheme_end ? scheme_end + 3 : text;
     autofree char *name = xstrndup(host, strcspn(host, "/"));
 
-    for (char *c = name; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    if (equal(name, "index.docker.io") || equal(name, "registry-1.docker.io"))
+    if (is_one_of(lower_case(name), "index.docker.io registry-1.docker.io"))
         return xstrdup(DOCKER_HUB);
     return take_pointer(name);
 }

@@ -24,11 +24,11 @@ static const struct {
     uint32_t magic;
     const char *name;
 } unfit_file_systems[] = {
-    {0x6969, "NFS"},         {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
-    {0x19830326, "BeeGFS"},  {0x00c36400, "CephFS"}, {0x5346414f, "AFS"},
-    {0xff534d42, "CIFS"},    {0xfe534d42, "SMB"},    {0x01021997, "9p"},
-    {0x65735546, "FUSE"},    {0x4d44, "FAT"},        {0x2011bab0, "exFAT"},
-    {0x794c7630, "overlayfs"}, {0xf15f, "eCryptfs"}, {0x858458f6, "ramfs"},
+    {0x6969, "NFS"},           {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
+    {0x19830326, "BeeGFS"},    {0x00c36400, "CephFS"}, {0x5346414f, "AFS"},
+    {0xff534d42, "CIFS"},      {0xfe534d42, "SMB"},    {0x01021997, "9p"},
+    {0x65735546, "FUSE"},      {0x4d44, "FAT"},        {0x2011bab0, "exFAT"},
+    {0x794c7630, "overlayfs"}, {0xf15f, "eCryptfs"},   {0x858458f6, "ramfs"},
 };
 
 static char *choose_path(struct error *err)
@@ -76,8 +76,8 @@ static int check_unused(const struct store *store, struct error *err)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
-        bool harmless = equal(name, "lost+found") ||
-                        (after_prefix(name, "format.") && ends_with(name, ".tmp"));
+        bool harmless =
+            equal(name, "lost+found") || (after_prefix(name, "format.") && ends_with(name, ".tmp"));
         for (size_t area = 0; area < LENGTH(areas); area++)
             harmless |= equal(name, areas[area]) && unlinkat(store->dir, name, AT_REMOVEDIR) == 0;
         if (!harmless)

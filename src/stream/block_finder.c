@@ -94,7 +94,8 @@ static bool has_valid_codes(const uint8_t *data, size_t bit, uint64_t precode, u
             length = entry.symbol;
         } else {
             unsigned extra = repeats[entry.symbol - 16].bits;
-            count = repeats[entry.symbol - 16].least + (unsigned)(bits >> entry.length) % (1u << extra);
+            count =
+                repeats[entry.symbol - 16].least + (unsigned)(bits >> entry.length) % (1u << extra);
             bit += extra;
             length = entry.symbol == 16 ? length : 0;
         }

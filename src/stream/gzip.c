@@ -44,7 +44,7 @@ struct gzip {
     uint64_t spliced, emitted; /* the pieces whose turn it is */
     bool stopped;
 
-    struct gunzip truth;  /* step 3's, but its CRC and size are step 4's */
+    struct gunzip truth;   /* step 3's, but its CRC and size are step 4's */
     struct chunk *filling; /* step 4's */
 };
 
@@ -196,8 +196,8 @@ static int do_job(struct gzip *gzip, struct job *job, struct guess *guess, struc
                    guess_decode(guess, &rest);
 
     if (guessed)
-        adjust_piece_goal(gzip, job->size, rest.first < rest.count ? 4 * MAX_GUESS_CHUNKS
-                                                                   : guess->count);
+        adjust_piece_goal(gzip, job->size,
+                          rest.first < rest.count ? 4 * MAX_GUESS_CHUNKS : guess->count);
     if (!is_turn(gzip, &gzip->spliced, job->number, true))
         return 1;
     if (!guessed || !guess_splice(guess, rest.start, &gzip->truth)) {
@@ -217,7 +217,8 @@ static int do_job(struct gzip *gzip, struct job *job, struct guess *guess, struc
     if (job->more < 0)
         return *err = job->error, -1;
     if (job->more == 0)
-        return gunzip_end(&gzip->truth, err) < 0 ? -1 : emit(gzip, take_pointer(gzip->filling), err);
+        return gunzip_end(&gzip->truth, err) < 0 ? -1
+                                                 : emit(gzip, take_pointer(gzip->filling), err);
     if (needs_truth)
         pass_turn(gzip, &gzip->spliced);
     pass_turn(gzip, &gzip->emitted);

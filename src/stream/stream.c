@@ -143,7 +143,10 @@ static struct stream *source_new(const void *memory, int fd, uint64_t offset, ui
 
     *source = (struct source){
         {read_source, close_source, size == UNKNOWN_SIZE ? NULL : skip_source},
-        memory, fd, offset, size,
+        memory,
+        fd,
+        offset,
+        size,
     };
     return &source->stream;
 }

@@ -23,7 +23,10 @@ struct budget {
     unsigned used;
 };
 
-#define BUDGET_INITIALIZER {.lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER}
+#define BUDGET_INITIALIZER                                                                         \
+    {                                                                                              \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER                       \
+    }
 
 /* What one stream has of a budget. */
 struct share {

@@ -1,0 +1,226 @@
+#include "cli/run_options.h"
+
+#include <limits.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "cli/output.h"
+#include "sandbox/mount_options.h"
+#include "sandbox/network.h"
+#include "sandbox/user.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define NO_CGROUPS "gpubox makes no cgroup; put 'systemd-run --user --scope -p LIMIT' before it"
+#define NO_PRIVILEGE "a container never has more rights than its caller; --device gives it a device"
+
+const struct option_spec run_options[] = {
+    {"gpus", 0, "WHICH",
+     "all (the default), none, a count, or device=0,1 by index, UUID, PCI address or MIG id"},
+    {"rm", 0, NULL, "Remove the container, and what it wrote, when it ends"},
+    {"name", 0, "NAME", "Name the container"},
+    {"interactive", 'i', NULL, "Pass stdin on"},
+    {"tty", 't', NULL, "Give the container a terminal"},
+    {"volume", 'v', "FROM:TO[:ro]", "Mount a path of the host, or a named volume"},
+    {"mount", 0, "KEY=VALUE,...",
+     "The same, with type=bind|volume|tmpfs, source, target, readonly"},
+    {"tmpfs", 0, "PATH[:OPTIONS]", "Mount an empty directory that lives in memory"},
+    {"env", 'e', "NAME[=VALUE]", "Set a variable; with no value, to the one it has here"},
+    {"env-file", 0, "FILE", "Set the variables in a file"},
+    {"workdir", 'w', "PATH", "The working directory"},
+    {"user", 'u', "USER[:GROUP]", "Whom you appear as inside"},
+    {"entrypoint", 0, "PROGRAM", "Replace the image's entrypoint"},
+    {"network", 0, "MODE", "private (the default), host or none", "net"},
+    {"publish", 'p', "HOST:INSIDE", "Publish a port; 127.0.0.1:8888:8888 keeps it off the LAN"},
+    {"hostname", 'h', "NAME", "The container's host name"},
+    {"add-host", 0, "NAME:ADDRESS", "Add a line to /etc/hosts"},
+    {"read-only", 0, NULL, "Make the image's files read-only"},
+    {"device", 0, "PATH[:INSIDE]", "Give the container a device"},
+    {"shm-size", 0, "SIZE", "The size of /dev/shm; by default half of the RAM"},
+    {"ulimit", 0, "NAME=SOFT[:HARD]", "Set a resource limit"},
+    {"ipc", 0, "MODE", "private (the default) or host"},
+    {"pid", 0, "MODE", "private (the default) or host"},
+    {"pull", 0, "WHEN", "missing (the default), always or never"},
+    {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
+    {"quiet", 'q', NULL, "Show no progress while pulling"},
+    {"init", 0, NULL, "Run an init process, as is the case anyway"},
+    {"runtime", 0, "NAME", "nvidia changes nothing: containers get the GPUs anyway"},
+    {"detach", 'd', NULL, "run it under nohup, tmux or systemd-run", .refused = true},
+    {"restart", 0, "POLICY", "run it as a systemd user service", .refused = true},
+    {"memory", 'm', "SIZE", NO_CGROUPS, .refused = true},
+    {"cpus", 0, "COUNT", NO_CGROUPS, .refused = true},
+    {"cpuset-cpus", 0, "LIST", "put 'taskset -c LIST' before gpubox", .refused = true},
+    {"privileged", 0, NULL, NO_PRIVILEGE, .refused = true},
+    {"cap-add", 0, "NAME", NO_PRIVILEGE, .refused = true},
+    {"security-opt", 0, "OPTION", NO_PRIVILEGE, .refused = true},
+    {"group-add", 0, "GROUP", "a container has your own groups already", .refused = true},
+    {"publish-all", 'P', NULL, "name each port with -p", .refused = true},
+    {0},
+};
+
+typedef int option_reader(struct sandbox *sandbox, const char *text, struct error *err);
+
+static int read_each(const struct arguments *args, const char *name, option_reader *reader,
+                     struct sandbox *sandbox, struct error *err)
+{
+    for (size_t i = 0; i < args->option_count; i++) {
+        const struct given_option *option = &args->options[i];
+        if (equal(option->spec->name, name) && reader(sandbox, option->value, err) < 0)
+            return fail_within(err, "--%s %s", name, option->value);
+    }
+    return 0;
+}
+
+static int read_network(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    if (!is_one_of(text, "private bridge default pasta host none"))
+        return fail(err, EINVAL, "expected private, host or none; there are no named networks");
+    sandbox->network = equal(text, "host")   ? NETWORK_HOST
+                       : equal(text, "none") ? NETWORK_NONE
+                                             : NETWORK_PRIVATE;
+    return 0;
+}
+
+static int read_sharing(bool *shares, const char *text, struct error *err)
+{
+    *shares = equal(text, "host");
+    return is_one_of(text, "host private shareable")
+               ? 0
+               : fail(err, EINVAL, "expected private or host");
+}
+
+static int read_ipc(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    return read_sharing(&sandbox->shares_ipc, text, err);
+}
+
+static int read_pid(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    return read_sharing(&sandbox->shares_pids, text, err);
+}
+
+static int read_shm_size(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    return parse_size(text, &sandbox->shm_size) ? 0
+                                                : fail(err, EINVAL, "expected a size such as 8g");
+}
+
+static int read_hostname(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    if (!*text || strlen(text) > HOST_NAME_MAX || strpbrk(text, " \t\r\n#"))
+        return fail(err, EINVAL, "expected one word of up to %d characters", HOST_NAME_MAX);
+    free(sandbox->hostname);
+    sandbox->hostname = xstrdup(text);
+    return 0;
+}
+
+static int read_workdir(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    if (*text != '/')
+        return fail(err, EINVAL, "the path must be absolute");
+    free(sandbox->directory);
+    sandbox->directory = xstrdup(text);
+    return 0;
+}
+
+static int read_runtime(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    (void)sandbox;
+    return is_one_of(text, "nvidia runc crun") ? 0
+                                               : fail(err, ENOTSUP, "gpubox is its own runtime");
+}
+
+int read_run_options(const struct arguments *args, struct sandbox *sandbox, struct error *err)
+{
+    static const struct {
+        const char *name;
+        option_reader *read;
+    } readers[] = {
+        {"volume", sandbox_add_volume},
+        {"mount", sandbox_add_mount},
+        {"tmpfs", sandbox_add_tmpfs},
+        {"device", sandbox_add_device},
+        {"ulimit", sandbox_add_limit},
+        {"publish", sandbox_publish},
+        {"add-host", sandbox_add_host},
+        {"network", read_network},
+        {"ipc", read_ipc},
+        {"pid", read_pid},
+        {"shm-size", read_shm_size},
+        {"hostname", read_hostname},
+        {"workdir", read_workdir},
+        {"runtime", read_runtime},
+    };
+
+    for (size_t i = 0; i < LENGTH(readers); i++)
+        if (read_each(args, readers[i].name, readers[i].read, sandbox, err) < 0)
+            return -1;
+    sandbox->read_only = option_is_set(args, "read-only");
+    sandbox->interactive = option_is_set(args, "interactive");
+    sandbox->has_terminal = option_is_set(args, "tty");
+    if (sandbox->port_count > 0 && sandbox->network == NETWORK_NONE)
+        return fail_usage(err, "--publish cannot go with --network none");
+    if (sandbox->port_count > 0 && sandbox->network == NETWORK_HOST) {
+        print_notice("--publish does nothing with --network host: every port is the host's");
+        sandbox->port_count = 0;
+    }
+    return 0;
+}
+
+static int read_command(const struct arguments *args, json_object *config, struct sandbox *sandbox,
+                        struct error *err)
+{
+    const char *entrypoint = option_value(args, "entrypoint");
+
+    if (!entrypoint)
+        json_get_strings(config, "Entrypoint", &sandbox->command);
+    else
+        strlist_add(&sandbox->command, entrypoint);
+    if (sandbox->command.count == 1 && !*sandbox->command.items[0])
+        strlist_remove(&sandbox->command, 0);
+    for (size_t i = 1; i < args->operands.count; i++)
+        strlist_add(&sandbox->command, args->operands.items[i]);
+    if (args->operands.count == 1 && !entrypoint)
+        json_get_strings(config, "Cmd", &sandbox->command);
+    if (sandbox->command.count == 0)
+        return fail(err, EINVAL, "the image has no command; give one after its name");
+    return 0;
+}
+
+static void pass_proxies(struct sandbox *sandbox)
+{
+    static const char *const names[] = {"http_proxy", "https_proxy", "ftp_proxy", "all_proxy",
+                                        "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY",
+                                        "no_proxy",   "NO_PROXY"};
+
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (getenv(names[i]))
+            env_set(&sandbox->env, names[i], getenv(names[i]));
+}
+
+int read_process_options(const struct arguments *args, json_object *config, struct sandbox *sandbox,
+                         struct error *err)
+{
+    const char *user = option_value(args, "user"),
+               *directory = json_get_string(config, "WorkingDir");
+    AUTO(strlist) image_env = {0};
+
+    env_set(&sandbox->env, "PATH", DEFAULT_PATH);
+    if (sandbox->has_terminal)
+        env_set(&sandbox->env, "TERM", "xterm");
+    json_get_strings(config, "Env", &image_env);
+    for (size_t i = 0; i < image_env.count; i++)
+        env_put(&sandbox->env, image_env.items[i]);
+    pass_proxies(sandbox);
+    if (read_each(args, "env-file", sandbox_add_variables_from, sandbox, err) < 0 ||
+        read_each(args, "env", sandbox_add_variable, sandbox, err) < 0 ||
+        read_command(args, config, sandbox, err) < 0)
+        return -1;
+
+    autofree char *clean = path_clean(sandbox->directory ? sandbox->directory
+                                      : directory        ? directory
+                                                         : "");
+    free(sandbox->directory);
+    sandbox->directory = xasprintf("/%s", clean);
+    return sandbox_set_user(sandbox, user ? user : json_get_string(config, "User"), err);
+}

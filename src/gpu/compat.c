@@ -1,0 +1,107 @@
+#include "gpu/compat.h"
+
+#include <elf.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "host/version.h"
+
+#define COMPAT_FOLDER "/usr/local/cuda/compat"
+#define NOTE_OWNER "NVIDIA Corporation"
+/* NVML's brands for data-centre and professional GPUs, as the libraries with a note list them. */
+#define WITHOUT_A_NOTE "{\"device\": [1, 2, 7, 8, 9, 10, 11, 12, 13, 14]}"
+
+enum {
+    MAX_SECTIONS = 256,
+    MAX_NOTE = 4096,
+    MAX_LIBRARIES = 64
+};
+
+/* The note .note.cuda.fwd_compatibility holds JSON that lists driver branches and brands. */
+static json_object *read_note(int fd, const Elf64_Shdr *section)
+{
+    struct {
+        Elf64_Nhdr header;
+        char owner[(sizeof NOTE_OWNER + 3) / 4 * 4];
+        char text[MAX_NOTE];
+    } note = {0};
+    struct error ignored;
+
+    if (section->sh_type != SHT_NOTE || section->sh_size >= sizeof note ||
+        pread(fd, &note, section->sh_size, (off_t)section->sh_offset) < 0 ||
+        memcmp(note.owner, NOTE_OWNER, sizeof NOTE_OWNER) != 0)
+        return NULL;
+    return json_parse(note.text, strlen(note.text), "the note", &ignored);
+}
+
+static json_object *read_terms(const struct tree *image, const char *path)
+{
+    struct error ignored;
+    autoclose int fd = tree_open(image, path, &ignored);
+    Elf64_Ehdr file = {0};
+    Elf64_Shdr section;
+
+    if (fd < 0 || pread(fd, &file, sizeof file, 0) < 0 ||
+        memcmp(file.e_ident, ELFMAG, SELFMAG) != 0)
+        return NULL;
+    for (size_t i = 0; i < file.e_shnum && i < MAX_SECTIONS &&
+                       pread(fd, &section, sizeof section,
+                             (off_t)(file.e_shoff + i * sizeof section)) == sizeof section;
+         i++) {
+        json_object *note = read_note(fd, &section);
+        if (note)
+            return note;
+    }
+    return json_tokener_parse(WITHOUT_A_NOTE);
+}
+
+static bool admits(json_object *terms, const char *key, int64_t value)
+{
+    json_object *list = json_get(terms, key, json_type_array);
+
+    for (size_t i = 0; i < json_length(list); i++)
+        if (json_object_get_int64(json_object_array_get_idx(list, i)) == value)
+            return true;
+    return terms && !list;
+}
+
+static bool works_here(struct machine *machine, const struct choice *choice,
+                       const struct tree *image, const char *name)
+{
+    autofree char *path = path_join(COMPAT_FOLDER, name);
+    autojson json_object *terms = read_terms(image, path);
+    struct error ignored;
+
+    if (!admits(terms, "driver", version_major(machine->gpus.driver_version)) ||
+        machine_ask_nvml(machine, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < choice->count; i++)
+        if (!admits(terms, "device", machine->gpus.items[choice->items[i].gpu].brand))
+            return false;
+    return true;
+}
+
+void add_compat_libraries(struct machine *machine, const struct choice *choice,
+                          const struct tree *image, struct strlist *paths)
+{
+    AUTO(strlist) names = {0};
+    const char *library = NULL;
+    struct error ignored;
+
+    tree_list(image, COMPAT_FOLDER, &names, &ignored);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *version = after_prefix(names.items[i], "libcuda.so.");
+        if (!version || !is_version(version) || !strchr(version, '.'))
+            continue;
+        if (library || version_major(version) <= version_major(machine->gpus.driver_version))
+            return;
+        library = names.items[i];
+    }
+    if (!library || !works_here(machine, choice, image, library))
+        return;
+    for (size_t i = 0; i < names.count && i < MAX_LIBRARIES; i++)
+        if (after_prefix(names.items[i], "lib") && strstr(names.items[i], ".so"))
+            strlist_adopt(paths, path_join(COMPAT_FOLDER, names.items[i]));
+}

@@ -1,0 +1,35 @@
+/* What a container asks for: --gpus, and NVIDIA_DRIVER_CAPABILITIES. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strlist.h"
+
+enum capability {
+    CAPABILITY_COMPUTE = 1 << 0,
+    CAPABILITY_UTILITY = 1 << 1,
+    CAPABILITY_VIDEO = 1 << 2,
+    CAPABILITY_GRAPHICS = 1 << 3,
+    CAPABILITY_DISPLAY = 1 << 4,
+    CAPABILITY_NGX = 1 << 5,
+};
+
+struct gpu_wish {
+    enum {
+        WISH_DEFAULT, /* all there are, which may be none */
+        WISH_NONE,
+        WISH_ALL,
+        WISH_COUNT,
+        WISH_DEVICES
+    } kind;
+    size_t count;
+    struct strlist devices;
+    unsigned capabilities;
+};
+
+/* `gpus` is the option's value, or NULL. */
+int gpu_wish_parse(const char *gpus, const struct strlist *env, struct gpu_wish *wish,
+                   struct error *err);
+void gpu_wish_clear(struct gpu_wish *wish);
+
+/* One from before NVIDIA_REQUIRE_CUDA, which states only its CUDA_VERSION. */
+bool is_legacy_image(const struct strlist *env);

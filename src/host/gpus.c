@@ -1,0 +1,146 @@
+#include "host/gpus.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "host/version.h"
+
+#define CAPABILITIES NVIDIA_PROC "/capabilities"
+
+/* "NVRM version: NVIDIA UNIX ... Kernel Module ... 580.65.06 ..." */
+static void read_driver_version(const struct host *host, struct gpu_list *gpus)
+{
+    autofree char *text = host_text(host, NVIDIA_PROC "/version");
+    AUTO(strlist) words = {0};
+
+    strlist_split(&words, text ? text : "", " \n");
+    for (size_t i = 0; i < words.count && !*gpus->driver_version; i++)
+        if (is_version(words.items[i]) && strchr(words.items[i], '.'))
+            snprintf(gpus->driver_version, sizeof gpus->driver_version, "%s", words.items[i]);
+}
+
+static bool is_numbered(const char *name, const char *prefix, unsigned *number)
+{
+    const char *digits = after_prefix(name, prefix);
+    uint64_t value = 0;
+    bool valid = digits && parse_number(digits, UINT16_MAX, &value);
+
+    *number = (unsigned)value;
+    return valid;
+}
+
+static void read_instances(const struct host *host, struct gpu *gpu)
+{
+    autofree char *folder = xasprintf(CAPABILITIES "/gpu%u/mig", gpu->minor);
+    AUTO(strlist) outer = {0};
+    struct mig_instance instance = {0};
+
+    host_list(host, folder, &outer);
+    for (size_t i = 0; i < outer.count; i++) {
+        autofree char *path = path_join(folder, outer.items[i]);
+        AUTO(strlist) inner = {0};
+
+        if (is_numbered(outer.items[i], "gi", &instance.gpu_instance))
+            host_list(host, path, &inner);
+        for (size_t j = 0; j < inner.count && gpu->instance_count < MAX_INSTANCES; j++)
+            if (is_numbered(inner.items[j], "ci", &instance.compute_instance))
+                gpu->instances[gpu->instance_count++] = instance;
+    }
+}
+
+static bool read_gpu(const struct host *host, const char *address, struct gpu *gpu)
+{
+    autofree char *path = xasprintf(NVIDIA_PROC "/gpus/%s/information", address);
+    autofree char *text = host_text(host, path);
+    autofree char *minor = field_of(text, "Device Minor"), *uuid = field_of(text, "GPU UUID");
+    autofree char *model = field_of(text, "Model"), *excluded = field_of(text, "GPU Excluded");
+
+    *gpu = (struct gpu){.brand = -1};
+    if (!minor || !is_numbered(minor, "", &gpu->minor) || equal(excluded, "Yes"))
+        return false;
+    snprintf(gpu->address, sizeof gpu->address, "%s", address);
+    snprintf(gpu->uuid, sizeof gpu->uuid, "%s", uuid && !strchr(uuid, '?') ? uuid : "");
+    snprintf(gpu->model, sizeof gpu->model, "%s", model ? model : "Unknown");
+    read_instances(host, gpu);
+    return true;
+}
+
+void gpu_list_read(const struct host *host, struct gpu_list *gpus)
+{
+    AUTO(strlist) addresses = {0};
+    struct gpu gpu;
+
+    read_driver_version(host, gpus);
+    host_list(host, NVIDIA_PROC "/gpus", &addresses);
+    for (size_t i = 0; i < addresses.count && gpus->count < MAX_GPUS; i++)
+        if (read_gpu(host, addresses.items[i], &gpu))
+            *array_append(gpus->items, gpus->count) = gpu;
+}
+
+void gpu_list_clear(struct gpu_list *gpus)
+{
+    free(gpus->items);
+    *gpus = (struct gpu_list){0};
+}
+
+bool host_is_wsl(const struct host *host)
+{
+    return host_has(host, "/dev/dxg") && host_has(host, "/usr/lib/wsl/lib/libcuda.so.1");
+}
+
+void mig_instance_nodes(const struct host *host, const struct gpu *gpu,
+                        const struct mig_instance *instance, struct strlist *nodes)
+{
+    autofree char *outer =
+        xasprintf(CAPABILITIES "/gpu%u/mig/gi%u", gpu->minor, instance->gpu_instance);
+    char *files[] = {xasprintf("%s/access", outer),
+                     xasprintf("%s/ci%u/access", outer, instance->compute_instance)};
+
+    for (size_t i = 0; i < LENGTH(files); i++) {
+        autofree char *file = files[i], *text = host_text(host, file);
+        autofree char *minor = field_of(text, "DeviceFileMinor");
+        unsigned number;
+
+        if (minor && is_numbered(minor, "", &number))
+            strlist_adopt(nodes, xasprintf("/dev/nvidia-caps/nvidia-cap%u", number));
+    }
+}
+
+/* The driver that holds the first NVIDIA display controller: "" for none, NULL if there is none. */
+static char *holder_of_first_card(const struct host *host)
+{
+    AUTO(strlist) devices = {0};
+
+    host_list(host, "/sys/bus/pci/devices", &devices);
+    for (size_t i = 0; i < devices.count; i++) {
+        autofree char *path = xasprintf("/sys/bus/pci/devices/%s/uevent", devices.items[i]);
+        autofree char *text = host_text(host, path);
+        AUTO(strlist) facts = {0};
+
+        strlist_split(&facts, text ? text : "", "\n");
+
+        const char *id = env_get(&facts, "PCI_ID"), *class = env_get(&facts, "PCI_CLASS");
+        const char *driver = env_get(&facts, "DRIVER");
+        if (id && class && after_prefix(id, "10DE:") && strtoul(class, NULL, 16) >> 16 == 3)
+            return xstrdup(driver ? driver : "");
+    }
+    return NULL;
+}
+
+char *explain_no_gpu(const struct host *host, const struct gpu_list *gpus)
+{
+    autofree char *holder = holder_of_first_card(host);
+
+    if (!holder && !*gpus->driver_version)
+        return xstrdup("this machine has no NVIDIA GPU");
+    if (!is_empty(holder) && !equal(holder, "nvidia"))
+        return xasprintf("the driver %s holds the GPU; install NVIDIA's driver, and reboot",
+                         holder);
+    if (!*gpus->driver_version)
+        return xstrdup("NVIDIA's kernel module is not loaded; install the driver, or run 'sudo "
+                       "modprobe nvidia'");
+    return xstrdup("NVIDIA's kernel module has found no GPU; 'sudo dmesg | grep NVRM' says why");
+}

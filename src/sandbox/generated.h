@@ -1,0 +1,12 @@
+/* The layer that gpubox lays over an image at each start: its own files, the driver's links, and
+ * places to mount on. None of it reaches the container's writable layer. */
+#pragma once
+
+#include "sandbox/spec.h"
+
+/* Fills the empty directory `layer`. Edits below /dev and /proc are left to whoever mounts those.
+ */
+int generate_layer(const struct sandbox *sandbox, int layer, struct error *err);
+bool is_on_own_mount(const char *path);
+/* Makes what an edit needs as `name` in `dir`: the thing itself, or a place to mount it on. */
+int make_edit(int dir, const char *name, const struct edit *edit);
