@@ -17,6 +17,11 @@ build/sanitize/build.ninja: | build/build.ninja
 	meson setup build/sanitize -Dwerror=true -Db_sanitize=address,undefined \
 		-Dc_args=-fno-sanitize-recover=all
 
+hello:
+	@scripts/install-packages build
+	@$(MAKE) --no-print-directory all
+	@scripts/hello build
+
 test:
 	@scripts/install-packages build test
 	@$(MAKE) --no-print-directory all
@@ -35,6 +40,11 @@ lint: all
 
 format:
 	@scripts/lint --fix
+
+bench:
+	@scripts/install-packages build test bench
+	@$(MAKE) --no-print-directory all
+	PYTHONPATH=tests $(PYTHON) -B bench/main.py $(BENCH_ARGS)
 
 install: all
 	meson configure build --prefix '$(PREFIX)'

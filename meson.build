@@ -84,4 +84,21 @@ executable(
   install_dir: 'libexec/gpubox',
 )
 
+configure_file(
+  input: 'packaging/allow-user-namespaces',
+  output: 'allow-user-namespaces',
+  copy: true,
+  install: true,
+  install_dir: 'libexec/gpubox',
+  install_mode: 'rwxr-xr-x',
+)
+
+# It runs in an image that has the C library and nothing else.
+executable(
+  'hello',
+  'src/hello/hello.c',
+  dependencies: cc.find_library('dl', required: false),
+  override_options: 'b_sanitize=none',
+)
+
 subdir('tests')

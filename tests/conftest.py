@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.box import BUILD, ORDINARY_ID, Box, wait_until
+from support.registry import Registry
 
 
 def make_public_directory():
@@ -30,9 +31,10 @@ def remove_directory(path):
 def program():
     """A copy of gpubox, laid out as installed, where the ordinary user can reach it."""
     prefix = make_public_directory()
-    for name, folder in [("gpubox", "bin"), ("gpubox-images", "libexec/gpubox")]:
-        (prefix / folder).mkdir(parents=True)
-        shutil.copy(BUILD / name, prefix / folder)
+    for name in ["gpubox", "gpubox-images", "allow-user-namespaces"]:
+        folder = prefix / ("bin" if name == "gpubox" else "libexec/gpubox")
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BUILD / name, folder)
     yield prefix / "bin/gpubox"
     remove_directory(prefix)
 
@@ -63,6 +65,15 @@ def root_box(program, scratch):
 def any_box(request):
     """Runs the test once as each."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """A docker-registry for all tests; each uses repositories of its own."""
+    directory = make_public_directory()
+    with Registry(directory) as running:
+        yield running
+    remove_directory(directory)
 
 
 def pytest_configure(config):

@@ -33,10 +33,12 @@ class Box:
         (home / "bare-host").mkdir(parents=True)
         self.own(home)
         self.env = {
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin",
             "HOME": str(home),
             "GPUBOX_STORE": str(self.store),
             "GPUBOX_SYSROOT": str(home / "bare-host"),
+            # Nothing listens here, so no slip can take a test to a public registry.
+            "https_proxy": "http://127.0.0.1:9",
             **{k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")},
         }
 

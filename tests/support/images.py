@@ -90,30 +90,40 @@ def busybox_tar():
     return layer.tar()
 
 
+def make_config(diff_ids, settings, architecture=ARCHITECTURE):
+    return json.dumps(
+        {
+            "architecture": architecture,
+            "os": "linux",
+            "created": "2024-01-02T03:04:05Z",
+            "config": settings,
+            "rootfs": {"type": "layers", "diff_ids": diff_ids},
+        }
+    ).encode()
+
+
+def make_manifest(config, layer_descriptors):
+    return json.dumps(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": descriptor(CONFIG_TYPE, config),
+            "layers": layer_descriptors,
+        }
+    ).encode()
+
+
 class Image:
     """An OCI image. A layer is a Layer or a tar's bytes; `settings` are Env, Cmd and the like."""
 
     def __init__(self, *layers, compression="gzip", architecture=ARCHITECTURE, **settings):
         self.tars = [layer.tar() if isinstance(layer, Layer) else layer for layer in layers]
         self.layers = [compress(tar, compression) for tar in self.tars]
-        self.config = json.dumps(
-            {
-                "architecture": architecture,
-                "os": "linux",
-                "created": "2024-01-02T03:04:05Z",
-                "config": settings,
-                "rootfs": {"type": "layers", "diff_ids": [digest_of(tar) for tar in self.tars]},
-            }
-        ).encode()
+        self.config = make_config([digest_of(tar) for tar in self.tars], settings, architecture)
         layer_type = LAYER_TYPE + (f"+{compression}" if compression else "")
-        self.manifest = json.dumps(
-            {
-                "schemaVersion": 2,
-                "mediaType": MANIFEST_TYPE,
-                "config": descriptor(CONFIG_TYPE, self.config),
-                "layers": [descriptor(layer_type, blob) for blob in self.layers],
-            }
-        ).encode()
+        self.manifest = make_manifest(
+            self.config, [descriptor(layer_type, blob) for blob in self.layers]
+        )
 
     def layout(self, name):
         """The files of an OCI layout that holds this image, by path."""

@@ -1,0 +1,117 @@
+"""On a real GPU, as an ordinary user, with the frameworks of the Python that runs the tests."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from conftest import make_public_directory, remove_directory
+from support.box import BUILD, ORDINARY_ID, ROOT, Box, wait_until
+from support.real_images import WORK, push_framework_image
+from support.registry import Registry
+
+pytestmark = pytest.mark.gpu
+
+CALLERS_VARIABLES = {
+    name: os.environ.get(name)
+    for name in ["NVIDIA_VISIBLE_DEVICES", "NVIDIA_REQUIRE_CUDA", "LD_LIBRARY_PATH"]
+}
+
+
+@pytest.fixture(scope="module")
+def box(program):
+    if not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("this machine has no NVIDIA GPU")
+    directory = make_public_directory()
+    box = Box(program, directory / "user", os.getuid() or ORDINARY_ID)
+    del box.env["GPUBOX_SYSROOT"]
+    shutil.copytree(ROOT / "tests/gpu_programs", box.home / "src")
+    shutil.copy(ROOT / "examples/train_cnn.py", box.home / "src")
+    box.own(box.home)
+    yield box
+    remove_directory(directory)
+
+
+@pytest.fixture(scope="module")
+def run(box):
+    pytest.importorskip("torch")
+    with Registry(WORK / "registry") as registry:
+        image = push_framework_image(registry)
+
+        def run(*command, options=(), start=box, **keywords):
+            volume = ["-v", f"{box.home}/src:/src", "-w", "/src"]
+            return start("run", "--rm", *volume, *options, image, *command, **keywords)
+
+        yield run
+
+
+def gpu_memory_in_use():
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(map(int, subprocess.check_output(query).split()))
+
+
+@pytest.mark.parametrize("env", [{}, CALLERS_VARIABLES], ids=["bare", "callers-variables"])
+def test_hello_launches_a_kernel(box, env):
+    archive = box.home / "hello.tar"
+    subprocess.run([ROOT / "scripts/make-hello-image", BUILD / "hello", archive], check=True)
+    box("load", "-i", archive)
+    assert "results are right" in box("run", "--rm", "hello", env=env).stdout
+
+
+def test_a_pulled_image_trains_and_the_checkpoint_is_the_callers(box, run):
+    output = run("python3", "train_cnn.py", timeout=600).stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert "Training on NVIDIA" in output or "Training on Tesla" in output
+    assert losses[-1] < losses[0] / 4
+    assert (box.home / "src/checkpoint.pt").stat().st_uid == box.uid
+
+
+def test_torch_compile(run):
+    assert "compiled code agrees" in run("python3", "compile.py", timeout=600).stdout
+
+
+def test_jax(run):
+    pytest.importorskip("jax")
+    code = "import jax; x = jax.numpy.ones((64, 64)); print(x.device.platform, (x @ x).sum())"
+    assert run("python3", "-c", code, timeout=300).stdout == "gpu 262144.0\n"
+
+
+def test_egl_renders_a_frame(run):
+    options = ["-e", "NVIDIA_DRIVER_CAPABILITIES=graphics"]
+    output = run("python3", "render.py", options=options).stdout
+    assert "NVIDIA" in output and "inside 255,128,0 outside 0,0,0" in output
+
+
+def test_with_no_gpus_cuda_sees_none(run):
+    code = "import torch; print(torch.cuda.device_count(), torch.cuda.is_available())"
+    assert run("python3", "-c", code, options=["--gpus", "none"]).stdout == "0 False\n"
+
+
+def test_every_way_to_name_the_gpu(run):
+    query = ["nvidia-smi", "-i", "0", "--query-gpu=uuid,pci.bus_id", "--format=csv,noheader"]
+    uuid, address = subprocess.check_output(query, text=True).strip().split(", ")
+    for name in ["0", uuid, address]:
+        assert uuid in run("nvidia-smi", "-L", options=["--gpus", f"device={name}"]).stdout
+
+
+def test_requirements_that_need_nvml(run):
+    run("true", options=["-e", "NVIDIA_REQUIRE_X=arch>=5.0,brand!=unknown"])
+    for impossible in ["arch>=99", "brand=unknown", "cuda>=99"]:
+        refused = run("true", options=["-e", f"NVIDIA_REQUIRE_X={impossible}"], status=125)
+        assert f"needs {impossible}" in refused.stderr
+
+
+def test_the_driver_survives_ldconfig(run):
+    code = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
+    assert run("sh", "-c", f'ldconfig && python3 -c "{code}"').stdout == "0\n"
+
+
+def test_sigkill_frees_the_gpus_memory(box, run):
+    before = gpu_memory_in_use()
+    code = "import time, torch; x = torch.ones(1 << 29, device='cuda'); print(1); time.sleep(600)"
+    with run("python3", "-uc", code, start=box.start) as process:
+        assert process.stdout.readline() == "1\n"
+        assert gpu_memory_in_use() > before + 2000
+        process.kill()
+    wait_until(lambda: gpu_memory_in_use() < before + 100, "the memory is free")
