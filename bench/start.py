@@ -3,6 +3,7 @@
 import os
 import shutil
 import statistics
+import subprocess
 import time
 
 from engines import Gpubox, fresh, measure
@@ -52,6 +53,10 @@ def warm_start() -> None:
                 *["--bind", str(root), "/", "--proc", "/proc", "--dev", "/dev"],
                 *["--ro-bind", "/sys", "/sys", "/bin/true"],
             ]
+        for name, command in list(cases.items()):
+            if complaint := subprocess.run(command, env=gpubox.env, capture_output=True).stderr:
+                print(f"Skipped the start with {name}: {complaint.decode().strip()}")
+                del cases[name]
         time.sleep(1)  # the load's sync
         samples: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(RUNS):

@@ -153,6 +153,16 @@ void close_other_fds(const int *keep, size_t keep_count)
     }
 }
 
+void reset_signals(void)
+{
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 void release_stdio(void)
 {
     autoclose int null = open("/dev/null", O_RDWR | O_CLOEXEC);

@@ -34,5 +34,7 @@ void process_override_own_modes(void);
 bool process_fork_background(const int *keep, size_t keep_count);
 /* Closes every descriptor above 2 that is not in `keep`. */
 void close_other_fds(const int *keep, size_t keep_count);
+/* Leaves no signal ignored or blocked. */
+void reset_signals(void);
 /* Points 0, 1 and 2 at /dev/null, so that whoever reads our output does not wait for us. */
 void release_stdio(void);

@@ -176,6 +176,7 @@ static pid_t start_pasta(const char *program, char **words, int ready, int log)
         return pid;
     /* The caller's Ctrl-C is for the command, which may still need the network to clean up. */
     setsid();
+    reset_signals();
     release_stdio();
     dup2(ready, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
