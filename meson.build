@@ -30,7 +30,8 @@ add_project_arguments(
 add_project_link_arguments('-Wl,-z,relro,-z,now', '-Wl,--gc-sections', language: 'c')
 
 includes = include_directories('src')
-json_c = dependency('json-c')
+dl = cc.find_library('dl', required: false)
+core_dependencies = [dependency('json-c'), dependency('threads')]
 
 # Loading these takes longer than starting a container, so only gpubox-images links them.
 heavy_dependencies = [
@@ -40,7 +41,6 @@ heavy_dependencies = [
   dependency('libisal'),
   dependency('libssl'),
   dependency('libzstd'),
-  dependency('threads'),
 ]
 
 # Each folder adds its files to these lists.
@@ -57,15 +57,16 @@ subdir('src/registry')
 subdir('src/gpu')
 subdir('src/sandbox')
 
+core_library = static_library(
+  'core',
+  core_sources,
+  include_directories: [includes, include_directories('src/sandbox')], # for its generated header
+  dependencies: core_dependencies,
+)
 core = declare_dependency(
-  link_with: static_library(
-    'core',
-    core_sources,
-    include_directories: [includes, include_directories('src/sandbox')], # for its generated header
-    dependencies: json_c,
-  ),
+  link_with: core_library,
   include_directories: includes,
-  dependencies: json_c,
+  dependencies: core_dependencies,
 )
 heavy = declare_dependency(
   link_with: static_library('heavy', heavy_sources, dependencies: [core, heavy_dependencies]),
@@ -74,7 +75,29 @@ heavy = declare_dependency(
 
 subdir('src/cli')
 
-executable('gpubox', gpubox_sources, dependencies: core, install: true)
+# Loading even the C library is a tenth of a container's start, so gpubox is linked statically where
+# the distribution has the archives for that.
+static_link = ['-static-pie', '-ljson-c']
+is_static = get_option('static').allowed() and get_option('b_sanitize') == 'none' and cc.links(
+  '#include <json-c/json.h>\nint main(void) { return json_object_put(0); }',
+  args: static_link,
+  name: 'a static program',
+)
+executable(
+  'gpubox',
+  gpubox_sources,
+  dependencies: is_static ? core.partial_dependency(compile_args: true, includes: true) : core,
+  objects: is_static ? core_library.extract_all_objects(recursive: false) : [],
+  link_args: is_static ? static_link : [],
+  install: true,
+)
+executable(
+  'gpubox-nvml',
+  'src/host/nvml_main.c',
+  dependencies: [core, dl],
+  install: true,
+  install_dir: 'libexec/gpubox',
+)
 executable(
   'gpubox-images',
   gpubox_images_sources,
@@ -97,7 +120,7 @@ configure_file(
 executable(
   'hello',
   'src/hello/hello.c',
-  dependencies: cc.find_library('dl', required: false),
+  dependencies: dl,
   override_options: 'b_sanitize=none',
 )
 

@@ -13,7 +13,13 @@
 
 int fd_read_all(int fd, const char *name, size_t limit, struct buffer *out, struct error *err)
 {
+    struct stat st;
+
     for (size_t total = 0;;) {
+        if (total > 0 && out->size + 1 == out->capacity && fstat(fd, &st) == 0 &&
+            (size_t)st.st_size > total && (size_t)st.st_size <= limit)
+            buffer_reserve(out, (size_t)st.st_size - total + 4095);
+
         char *end = buffer_reserve(out, 4095);
         ssize_t got = TEMP_FAILURE_RETRY(read(fd, end, out->capacity - out->size - 1));
         if (got < 0)

@@ -174,10 +174,16 @@ void release_stdio(void)
 
 bool process_fork_background(const int *keep, size_t keep_count)
 {
+    sigset_t none;
+
     if (fork() != 0)
         return false;
     setsid();
     release_stdio();
     close_other_fds(keep, keep_count);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (chdir("/") < 0) /* so as not to keep the caller's disk busy */
+        _exit(EXIT_FAILURE);
     return true;
 }

@@ -37,8 +37,8 @@ static void release_image(struct run *run)
 static void run_clear(struct run *run)
 {
     sandbox_clear(&run->sandbox);
-    container_clear(&run->container);
     release_image(run);
+    container_clear(&run->container);
     store_clear(&run->store);
 }
 
@@ -220,24 +220,28 @@ static void tell(const char *line)
     print_notice("%s", line);
 }
 
+static void arrange_tidying(void *context)
+{
+    struct run *run = context;
+
+    container_tidy_later(&run->store, &run->container, !run->files.synced);
+}
+
 static int run_container(const struct arguments *args, struct error *err)
 {
     AUTO(run) run = {args, .lock = -1};
-    struct error problem;
+    struct error ignored;
 
     if (prepare(&run, err) < 0)
         return -1;
 
-    int status = sandbox_run(&run.sandbox, tell, err);
-    bool started = status >= 0 && !err->code, kept = started && !option_is_set(args, "rm");
-    if (status >= 0 && !started)
+    int status = sandbox_run(&run.sandbox, &(struct supervision){tell, arrange_tidying, &run}, err);
+    if (status >= 0 && err->code)
         print_notice("%s", err->text);
-    if (kept)
+    if (status < 0 || err->code) /* it never started, so it holds nothing */
+        container_remove(&run.store, &run.container, &ignored);
+    else if (!option_is_set(args, "rm"))
         container_finish(&run.container, status);
-    else if (container_remove(&run.store, &run.container, &problem) < 0)
-        print_notice("%s", problem.text);
-    container_clear(&run.container);
-    store_settle_later(&run.store, kept || !run.files.synced);
     return status;
 }
 

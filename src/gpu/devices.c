@@ -129,7 +129,7 @@ static void add_sockets(const struct host *host, unsigned capabilities, struct e
         add_from_host(host, EDIT_BIND_SHARED, sockets[i], sockets[i], edits);
 
     /* Anyone can make /tmp/nvidia-mps, also as a link, so it must look like the daemon's. */
-    autofree char *folder = xstrdup(pipes && *pipes == '/' ? pipes : "/tmp/nvidia-mps");
+    autofree char *folder = xasprintf("%s/", pipes && *pipes == '/' ? pipes : "/tmp/nvidia-mps");
     autofree char *control = path_join(folder, "control");
     autoclose int plain = open_without_links(host->root, control, O_PATH, 0);
     if (capabilities & CAPABILITY_COMPUTE && plain >= 0)

@@ -95,11 +95,9 @@ bool add_from_host(const struct host *host, enum edit_kind kind, const char *pat
                    const char *target, struct edit_list *edits)
 {
     autofree char *source = path ? host_locate(host, path) : NULL;
-    struct stat st;
 
     if (source)
-        edit_add(edits, kind, target, source)->is_directory =
-            kind != EDIT_DEVICE && stat(source, &st) == 0 && S_ISDIR(st.st_mode);
+        edit_add(edits, kind, target, source)->is_directory = ends_with(path, "/");
     return source;
 }
 
@@ -160,8 +158,8 @@ static void add_wsl_files(const struct host *host, struct edit_list *edits, stru
 {
     AUTO(strlist) names = {0};
 
-    add_from_host(host, EDIT_BIND, WSL_LIBRARIES, WSL_LIBRARIES, edits);
-    add_from_host(host, EDIT_BIND, "/usr/lib/wsl/drivers", "/usr/lib/wsl/drivers", edits);
+    add_from_host(host, EDIT_BIND, WSL_LIBRARIES "/", WSL_LIBRARIES, edits);
+    add_from_host(host, EDIT_BIND, "/usr/lib/wsl/drivers/", "/usr/lib/wsl/drivers", edits);
     edit_add(edits, EDIT_LINK, "/usr/bin/nvidia-smi", WSL_LIBRARIES "/nvidia-smi");
     host_list(host, WSL_LIBRARIES, &names);
     for (size_t i = 0; i < names.count; i++)

@@ -1,33 +1,15 @@
 #include "host/nvml.h"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/json.h"
 #include "base/process.h"
 
 enum {
-    NVML_MILLISECONDS = 60000 /* eight GPUs without persistence mode take half of that */
+    NVML_SECONDS = 60 /* eight GPUs without persistence mode take half of that */
 };
-
-struct answers {
-    bool complete;
-    struct error error;
-    struct cuda_version cuda;
-    struct gpu gpus[MAX_GPUS];
-};
-
-/* Each function returns 0 for success. A device is an opaque pointer. */
-#define CALL(library, name, parameters, ...)                                                       \
-    __extension__({                                                                                \
-        int(*function) parameters = dlsym(library, name);                                          \
-        function ? function(__VA_ARGS__) : -1;                                                     \
-    })
 
 const char *nvml_brand_name(int brand)
 {
@@ -40,86 +22,45 @@ const char *nvml_brand_name(int brand)
     return names[brand > 0 && (size_t)brand < LENGTH(names) ? brand : 0];
 }
 
-static void ask_instances(void *nvml, void *device, struct gpu *gpu)
+static void copy_text(char *out, size_t size, json_object *object, const char *key)
 {
+    if (json_get_string(object, key))
+        snprintf(out, size, "%s", json_get_string(object, key));
+}
+
+static void take_answer(json_object *answer, struct gpu *gpu)
+{
+    json_object *instances = json_get(answer, "instances", json_type_array);
+
+    gpu->brand = (int)json_get_int(answer, "brand", -1);
+    copy_text(gpu->uuid, sizeof gpu->uuid, answer, "uuid");
+    copy_text(gpu->architecture, sizeof gpu->architecture, answer, "architecture");
     gpu->instance_count = 0;
-    for (unsigned index = 0; index < MAX_INSTANCES; index++) {
-        struct mig_instance *instance = &gpu->instances[gpu->instance_count];
-        void *part;
+    for (size_t i = 0; i < json_length(instances) && i < MAX_INSTANCES; i++) {
+        json_object *entry = json_object_array_get_idx(instances, i);
+        struct mig_instance *instance = &gpu->instances[gpu->instance_count++];
 
-        if (CALL(nvml, "nvmlDeviceGetMigDeviceHandleByIndex", (void *, unsigned, void **), device,
-                 index, &part) == 0 &&
-            CALL(nvml, "nvmlDeviceGetGpuInstanceId", (void *, unsigned *), part,
-                 &instance->gpu_instance) == 0 &&
-            CALL(nvml, "nvmlDeviceGetComputeInstanceId", (void *, unsigned *), part,
-                 &instance->compute_instance) == 0 &&
-            CALL(nvml, "nvmlDeviceGetUUID", (void *, char *, unsigned), part, instance->uuid,
-                 UUID_SIZE) == 0)
-            gpu->instance_count++;
+        instance->gpu_instance = (unsigned)json_get_int(entry, "gpuInstance", 0);
+        instance->compute_instance = (unsigned)json_get_int(entry, "computeInstance", 0);
+        copy_text(instance->uuid, sizeof instance->uuid, entry, "uuid");
     }
 }
 
-static void ask_gpu(void *nvml, struct gpu *gpu)
+static json_object *ask(const char *library, const struct gpu_list *gpus, struct error *err)
 {
-    void *device;
-    int major, minor;
+    autofree char *program = program_companion("gpubox-nvml", err);
+    AUTO(strlist) words = {0};
+    AUTO(buffer) output = {0};
 
-    if (CALL(nvml, "nvmlDeviceGetHandleByPciBusId_v2", (const char *, void **), gpu->address,
-             &device) != 0)
-        return;
-    CALL(nvml, "nvmlDeviceGetBrand", (void *, int *), device, &gpu->brand);
-    CALL(nvml, "nvmlDeviceGetUUID", (void *, char *, unsigned), device, gpu->uuid, UUID_SIZE);
-    if (CALL(nvml, "nvmlDeviceGetCudaComputeCapability", (void *, int *, int *), device, &major,
-             &minor) == 0)
-        snprintf(gpu->architecture, sizeof gpu->architecture, "%d.%d", major % 1000, minor % 1000);
-    if (gpu->instance_count > 0)
-        ask_instances(nvml, device, gpu);
-}
-
-static int ask(const char *path, size_t gpu_count, struct answers *answers, struct error *err)
-{
-    void *nvml = dlopen(path, RTLD_NOW);
-    int cuda;
-
-    if (!nvml)
-        return fail(err, ENOENT, "cannot load NVML: %s", dlerror());
-
-    int code = CALL(nvml, "nvmlInit_v2", (void));
-    if (code != 0)
-        return fail(err, EIO, "NVML does not start (error %d); try nvidia-smi", code);
-    if (CALL(nvml, "nvmlSystemGetCudaDriverVersion", (int *), &cuda) == 0)
-        snprintf(answers->cuda.text, sizeof answers->cuda.text, "%d.%d", cuda / 1000,
-                 cuda % 1000 / 10);
-    for (size_t i = 0; i < gpu_count; i++)
-        ask_gpu(nvml, &answers->gpus[i]);
-    return 0;
-}
-
-static int ask_in_child(const char *path, size_t gpu_count, struct answers *answers,
-                        struct error *err)
-{
-    int ends[2];
-    pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
-
-    if (child < 0)
-        return fail_errno(err, "cannot ask NVML");
-    if (child == 0) {
-        release_stdio();
-        close_other_fds(&ends[1], 1);
-        answers->complete = ask(path, gpu_count, answers, &answers->error) == 0;
-        _exit(EXIT_SUCCESS);
-    }
-    close(ends[1]);
-
-    autoclose int ended = ends[0];
-    if (poll(&(struct pollfd){ended, POLLIN}, 1, NVML_MILLISECONDS) == 0) {
-        kill(child, SIGKILL);
-        return fail(err, ETIMEDOUT, "NVML does not answer; the driver is stuck, see 'sudo dmesg'");
-    }
-    process_wait(child);
-    if (!answers->complete && !answers->error.code)
-        return fail(err, EIO, "NVML crashed");
-    return answers->complete ? 0 : (*err = answers->error, -1);
+    if (!program)
+        return NULL;
+    strlist_add(&words, program);
+    strlist_add(&words, library);
+    for (size_t i = 0; i < gpus->count; i++)
+        strlist_add(&words, gpus->items[i].address);
+    if (process_capture((const char **)words.items, NULL, NVML_SECONDS, &output, err) < 0)
+        return error_prefix(err, "NVML does not answer; see 'sudo dmesg'"), NULL;
+    return json_parse(output.data, output.size, "NVML's answer", err);
 }
 
 int nvml_ask(const struct host *host, const char *library, struct gpu_list *gpus,
@@ -128,21 +69,18 @@ int nvml_ask(const struct host *host, const char *library, struct gpu_list *gpus
     autofree char *path = library && host->may_run ? host_locate(host, library) : NULL;
 
     if (!path)
-        return fail(err, ENOENT,
+        return fail(err, ENOENT, "%s",
                     host->may_run ? "the driver lacks libnvidia-ml"
                                   : "nothing is loaded from a sysroot");
 
-    struct answers *answers =
-        mmap(NULL, sizeof *answers, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (answers == MAP_FAILED)
-        return fail_errno(err, "cannot ask NVML");
-    for (size_t i = 0; i < gpus->count; i++)
-        answers->gpus[i] = gpus->items[i];
-
-    int result = ask_in_child(path, gpus->count, answers, err);
-    for (size_t i = 0; i < gpus->count && result == 0; i++)
-        gpus->items[i] = answers->gpus[i];
-    *cuda = answers->cuda;
-    munmap(answers, sizeof *answers);
-    return result;
+    autojson json_object *answers = ask(path, gpus, err);
+    json_object *list = json_get(answers, "gpus", json_type_array);
+    if (!answers)
+        return -1;
+    if (json_get_string(answers, "error"))
+        return fail(err, EIO, "%s", json_get_string(answers, "error"));
+    copy_text(cuda->text, sizeof cuda->text, answers, "cuda");
+    for (size_t i = 0; i < json_length(list) && i < gpus->count; i++)
+        take_answer(json_object_array_get_idx(list, i), &gpus->items[i]);
+    return 0;
 }

@@ -20,10 +20,24 @@ static void generator_clear(struct generator *generator)
     close_fd(&generator->parent);
 }
 
+const char *const kernel_folders[3] = {"dev", "proc", "sys"};
+
+int make_kernel_folders(int dir)
+{
+    for (size_t i = 0; i < LENGTH(kernel_folders); i++)
+        if (mkdirat(dir, kernel_folders[i], 0755) < 0)
+            return -1;
+    return 0;
+}
+
 bool is_on_own_mount(const char *path)
 {
-    return after_prefix(path, "/dev/") || after_prefix(path, "/proc/") ||
-           after_prefix(path, "/sys/");
+    for (size_t i = 0; i < LENGTH(kernel_folders); i++) {
+        const char *rest = after_prefix(path + 1, kernel_folders[i]);
+        if (rest && *rest == '/')
+            return true;
+    }
+    return false;
 }
 
 /* Opens a directory of the layer at a path with no links. overlayfs shows the topmost directory's
@@ -105,8 +119,7 @@ int generate_layer(const struct sandbox *sandbox, int layer, struct error *err)
     struct stat st;
 
     /* These are real directories whatever the image has there. */
-    if (mkdirat(layer, "dev", 0755) < 0 || mkdirat(layer, "proc", 0755) < 0 ||
-        mkdirat(layer, "sys", 0755) < 0)
+    if (make_kernel_folders(layer) < 0)
         return fail_errno(err, "cannot prepare the container's files");
     for (size_t i = 0; i < sandbox->edits.count; i++) {
         const struct edit *edit = &sandbox->edits.items[i];

@@ -7,6 +7,10 @@
 /* Fills the empty directory `layer`. Edits below /dev and /proc are left to whoever mounts those.
  */
 int generate_layer(const struct sandbox *sandbox, int layer, struct error *err);
+
+/* The directories at the root that get mounts of their own. */
+extern const char *const kernel_folders[3];
+int make_kernel_folders(int dir);
 bool is_on_own_mount(const char *path);
 /* Makes what an edit needs as `name` in `dir`: the thing itself, or a place to mount it on. */
 int make_edit(int dir, const char *name, const struct edit *edit);

@@ -171,9 +171,10 @@ static int supervise(struct supervisor *supervisor, struct error *err)
     return status > 128 ? status : fail(err, EIO, "the container's init failed");
 }
 
-int sandbox_run(struct sandbox *sandbox, void (*tell)(const char *line), struct error *err)
+int sandbox_run(struct sandbox *sandbox, const struct supervision *supervision, struct error *err)
 {
-    AUTO(supervisor) supervisor = {sandbox, tell, .socket = -1, .signals = -1, .relay.master = -1};
+    AUTO(supervisor)
+    supervisor = {sandbox, supervision->tell, .socket = -1, .signals = -1, .relay.master = -1};
 
     make_room_for_limits(&supervisor);
     if (network_check_ports(sandbox, err) < 0 || start_init(&supervisor, err) < 0)
@@ -181,5 +182,6 @@ int sandbox_run(struct sandbox *sandbox, void (*tell)(const char *line), struct 
     send_to_init(&supervisor, MESSAGE_GO_ON, 0);
     if (sandbox->network == NETWORK_PRIVATE && connect_network(&supervisor, err) < 0)
         return -1;
+    supervision->meanwhile(supervision->context);
     return supervise(&supervisor, err);
 }

@@ -3,7 +3,14 @@
 
 #include "sandbox/spec.h"
 
+struct supervision {
+    void (*tell)(const char *line); /* to the user */
+    /* Called once, while the container is being built and the supervisor has time to spare. */
+    void (*meanwhile)(void *context);
+    void *context;
+};
+
 /* Runs a container to its end, and returns its exit status. If gpubox itself fails, that is -1; if
- * the command cannot be run, it is 126 or 127, and `err` has a code too. `tell` gets lines for the
- * user. No other thread may run, and signals stay blocked afterwards. */
-int sandbox_run(struct sandbox *sandbox, void (*tell)(const char *line), struct error *err);
+ * the command cannot be run, it is 126 or 127, and `err` has a code too. No other thread may run,
+ * and signals stay blocked afterwards. */
+int sandbox_run(struct sandbox *sandbox, const struct supervision *supervision, struct error *err);

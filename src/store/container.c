@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -10,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "store/item.h"
 
@@ -62,13 +64,20 @@ static bool read_container(const struct store *store, const char *id, struct con
     return true;
 }
 
+static int lock_names(const struct store *store)
+{
+    autoclose int turn = openat(store->dir, "container-names", O_RDONLY | O_CLOEXEC);
+
+    return turn < 0 || flock(turn, LOCK_EX) < 0 ? -1 : take_fd(&turn);
+}
+
 static int claim_name(const struct store *store, const char *name, const char *id,
                       struct error *err)
 {
     autofree char *link = name_link(name);
-    autoclose int turn = openat(store->dir, "container-names", O_RDONLY | O_CLOEXEC);
+    autoclose int turn = lock_names(store);
 
-    if (turn < 0 || flock(turn, LOCK_EX) < 0)
+    if (turn < 0)
         return fail_errno(err, "cannot record the container name %s", name);
 
     autofree char *owner_id = link_read(store->dir, link);
@@ -93,6 +102,10 @@ static int fill(const struct store *store, struct container *container, struct e
     }
 
     const char *text = json_compact(container->settings);
+    if (mkdirat(container->lock, "upper", 0755) < 0 ||
+        fchmodat(container->lock, "upper", 0755, 0) < 0 ||
+        mkdirat(container->lock, "work", 0700) < 0)
+        return fail_errno(err, "cannot make a container in %s", store->path);
     return file_write(container->lock, SETTINGS, text, strlen(text), 0600, err);
 }
 
@@ -154,11 +167,35 @@ int container_remove(const struct store *store, const struct container *containe
                      struct error *err)
 {
     autofree char *link = name_link(container_name(container));
+    autoclose int turn = lock_names(store);
     autofree char *owner = link_read(store->dir, link);
 
     if (equal(owner, container->id.hex))
         unlinkat(store->dir, link, 0);
+    close_fd(&turn);
     return store_discard(store, item_path(CONTAINERS, container->id.hex).text, err);
+}
+
+void container_tidy_later(const struct store *store, const struct container *container, bool sync)
+{
+    struct container ended = {0};
+    struct error ignored;
+
+    if (!process_fork_background(&store->dir, 1))
+        return;
+    prctl(PR_SET_NAME, "gpubox-tidy");
+    if (sync)
+        store_settle(store, true);
+
+    int dir = openat(store->dir, item_path(CONTAINERS, container->id.hex).text, O_RDONLY);
+    bool exists = TEMP_FAILURE_RETRY(flock(dir, LOCK_SH)) == 0 &&
+                  read_container(store, container->id.hex, &ended);
+    bool kept = exists && !container_is_abandoned(&ended);
+    close_fd(&dir);
+    if (exists && !kept)
+        container_remove(store, &ended, &ignored);
+    store_settle(store, kept);
+    _exit(0);
 }
 
 int container_find(const struct store *store, const char *text, struct container *container,

@@ -20,6 +20,10 @@ struct container {
  * takes a reference to them. The caller holds the store's lock. */
 int container_create(const struct store *store, const struct image *image, json_object *settings,
                      struct container *container, struct error *err);
+/* Starts a process that waits for the supervisor to end, however it does. It then deletes the
+ * container if that is due, and else brings its files to the disk; with `sync`, the store's anyway.
+ */
+void container_tidy_later(const struct store *store, const struct container *container, bool sync);
 /* Records the command's exit status. */
 void container_finish(const struct container *container, int exit_status);
 /* Kills a running container, and waits until it has stopped. */
@@ -32,7 +36,8 @@ int container_find(const struct store *store, const char *text, struct container
                    struct error *err);
 /* Its name, or else its short id. The text lasts as long as the container. */
 const char *container_name(const struct container *container);
-/* Whether it was started with --rm, and its supervisor was killed before it could remove it. */
+/* Whether it was started with --rm and has ended. It then counts as gone, though it may be there.
+ */
 bool container_is_abandoned(const struct container *container);
 void container_clear(struct container *container);
 

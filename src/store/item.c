@@ -227,14 +227,19 @@ static void sync_items(const struct store *store)
     syncfs(turn);
 }
 
-void store_settle_later(const struct store *store, bool sync)
+void store_settle(const struct store *store, bool sync)
 {
     struct error ignored;
 
-    if (!process_fork_background(&store->dir, 1))
-        return;
     store_empty_trash(store, &ignored);
     if (sync)
         sync_items(store);
+}
+
+void store_settle_later(const struct store *store, bool sync)
+{
+    if (!process_fork_background(&store->dir, 1))
+        return;
+    store_settle(store, sync);
     _exit(0);
 }
