@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from support.box import BUILD, wait_until
+from support.box import BUILD, remove_directory, wait_until
 from support.real_images import WORK
 
 
@@ -146,4 +146,4 @@ def fresh(kind: type[EngineKind]) -> Iterator[EngineKind]:
             engine.daemon.terminate()
             engine.daemon.wait()
             subprocess.run(["umount", home / "state/netns/default"], capture_output=True)
-        wait_until(lambda: subprocess.run(["rm", "-rf", home]).returncode == 0, "it is removed")
+        remove_directory(home)

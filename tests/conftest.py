@@ -2,29 +2,10 @@
 
 import os
 import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
-from support.box import BUILD, ORDINARY_ID, Box, wait_until
+from support.box import BUILD, ORDINARY_ID, Box, make_public_directory, remove_directory
 from support.registry import Registry
-
-
-def make_public_directory():
-    path = Path(tempfile.mkdtemp(prefix="gpubox-test-"))
-    path.chmod(0o755)
-    return path
-
-
-def remove_directory(path):
-    """Gets past modes such as 0000, and past a background sync that is still at work there."""
-
-    def removed():
-        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
-        return subprocess.run(["rm", "-rf", path], capture_output=True).returncode == 0
-
-    wait_until(removed, f"{path} is removed")
 
 
 @pytest.fixture(scope="session")

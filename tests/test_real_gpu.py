@@ -6,8 +6,15 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import make_public_directory, remove_directory
-from support.box import BUILD, ORDINARY_ID, ROOT, Box, wait_until
+from support.box import (
+    BUILD,
+    ORDINARY_ID,
+    ROOT,
+    Box,
+    make_public_directory,
+    remove_directory,
+    wait_until,
+)
 from support.real_images import WORK, push_framework_image
 from support.registry import Registry
 

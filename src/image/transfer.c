@@ -10,7 +10,7 @@
 
 enum {
     LAYERS_AT_ONCE = 4,
-    TICK_NANOSECONDS = 100000000
+    TICK_MILLISECONDS = 100
 };
 
 struct batch {
@@ -95,18 +95,14 @@ static void *work(void *argument)
 static void run_workers(struct batch *batch, progress_function *progress)
 {
     pthread_t threads[LAYERS_AT_ONCE];
-    struct timespec tick;
 
     batch->workers = LAYERS_AT_ONCE;
     for (size_t i = 0; i < LAYERS_AT_ONCE; i++)
         threads[i] = thread_start(work, batch);
     for (bool ended = false; !ended;) {
-        clock_gettime(CLOCK_MONOTONIC, &tick);
-        tick.tv_sec += (tick.tv_nsec + TICK_NANOSECONDS) / 1000000000;
-        tick.tv_nsec = (tick.tv_nsec + TICK_NANOSECONDS) % 1000000000;
         pthread_mutex_lock(&batch->lock);
         if (batch->workers > 0)
-            pthread_cond_clockwait(&batch->worker_ended, &batch->lock, CLOCK_MONOTONIC, &tick);
+            wait_at_most(&batch->worker_ended, &batch->lock, TICK_MILLISECONDS);
         ended = batch->workers == 0;
         pthread_mutex_unlock(&batch->lock);
         if (progress)

@@ -8,5 +8,6 @@ heavy_sources += files(
   'tar.c',
   'unpack.c',
   'verify.c',
+  'write.c',
   'writers.c',
 )

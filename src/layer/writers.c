@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "layer/write.h"
 #include "stream/crc.h"
 #include "stream/threads.h"
 
@@ -46,18 +47,6 @@ static void note_failure(struct writers *writers, const struct open_file *file)
     pthread_mutex_unlock(&writers->lock);
 }
 
-static int write_at(int fd, struct slice piece, uint64_t offset)
-{
-    for (size_t done = 0; done < piece.size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(
-            pwrite(fd, piece.data + done, piece.size - done, (off_t)(offset + done)));
-        if (written < 0)
-            return -1;
-        done += (size_t)written;
-    }
-    return 0;
-}
-
 static void perform(struct writers *writers, struct task task)
 {
     struct open_file *file = task.file;
@@ -66,7 +55,7 @@ static void perform(struct writers *writers, struct task task)
     if (task.piece.size > 0 && !writers->failed) {
         entry->checksum ^= checksum_of_piece(task.piece.data, task.piece.size,
                                              entry->size - task.offset - task.piece.size);
-        if (write_at(file->fd, task.piece, task.offset) < 0)
+        if (write_piece(file->fd, task.piece, task.offset) < 0)
             note_failure(writers, file);
     }
     chunk_release(task.piece.chunk);

@@ -1,6 +1,7 @@
 /* Each connection claims the next part of the blob, a few chunks long, and puts its chunks in their
  * places in a ring, from which the reader takes them in order. A part counts against the budget
- * until it has been read, which bounds the memory however the connections race. */
+ * until it has been read, which bounds the memory however the connections race. More parts are
+ * allowed whenever the reader has had to wait, so a fast link uses few connections. */
 #include "registry/download.h"
 
 #include <inttypes.h>
@@ -14,6 +15,7 @@ enum {
     PART_CHUNKS = 8,
     MAX_CONNECTIONS = 12,
     MAX_PARTS = 16,
+    PATIENCE_MILLISECONDS = 4,
     RING_SIZE = (MAX_PARTS + 1) * PART_CHUNKS,
 };
 
@@ -25,6 +27,7 @@ struct download {
     struct transfer *transfer;
     char *path;
     struct share share;
+    unsigned most_parts;
     pthread_t threads[MAX_CONNECTIONS];
     unsigned thread_count;
     atomic_bool stopped;
@@ -211,7 +214,8 @@ static int read_download(struct stream *stream, struct chunk **chunk, struct err
         return 0;
     pthread_mutex_lock(&download->lock);
     while (!download->ring[slot].chunk && !download->stopped)
-        pthread_cond_wait(&download->arrived, &download->lock);
+        if (!wait_at_most(&download->arrived, &download->lock, PATIENCE_MILLISECONDS))
+            share_widen(&download->share, download->most_parts);
 
     bool failed = download->stopped, ends_part = download->ring[slot].ends_part;
     if (!failed) {
@@ -265,7 +269,8 @@ struct stream *stream_from_registry(struct registry *registry, struct transfer *
         .registry = registry,
         .transfer = transfer,
         .path = xasprintf("blobs/" DIGEST_PREFIX "%s", transfer->blob.digest.hex),
-        .share = {&parts_in_flight, roomy ? MAX_PARTS : 10},
+        .share = {&parts_in_flight, roomy ? 6 : 2},
+        .most_parts = roomy ? MAX_PARTS : 10,
         .thread_count = (unsigned)smaller(useful, roomy ? MAX_CONNECTIONS : 8),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .arrived = PTHREAD_COND_INITIALIZER,

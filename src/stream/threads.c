@@ -69,6 +69,17 @@ pthread_t thread_start(void *(*run)(void *), void *argument)
     return thread;
 }
 
+bool wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, long milliseconds)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += milliseconds * 1000000;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return pthread_cond_timedwait(condition, lock, &until) == 0;
+}
+
 bool share_take(struct share *share)
 {
     struct budget *budget = share->budget;
@@ -82,6 +93,14 @@ bool share_take(struct share *share)
     budget->used += granted;
     pthread_mutex_unlock(&budget->lock);
     return granted;
+}
+
+void share_widen(struct share *share, unsigned most)
+{
+    pthread_mutex_lock(&share->budget->lock);
+    share->limit += share->limit < most;
+    pthread_cond_broadcast(&share->budget->freed);
+    pthread_mutex_unlock(&share->budget->lock);
 }
 
 static void give_back(struct share *share, bool closing)

@@ -15,6 +15,9 @@ unsigned idle_cores(void);
 /* Like running out of memory, a refused thread aborts. */
 pthread_t thread_start(void *(*run)(void *), void *argument);
 
+/* As pthread_cond_wait(), for at most so long. Returns false if the time ran out. */
+bool wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, long milliseconds);
+
 /* A limit on work in flight, shared by several streams. Each stream may always have one unit, so
  * none waits for ever on another. */
 struct budget {
@@ -39,5 +42,7 @@ struct share {
 /* Waits for a unit. Returns false once the share is closed. */
 bool share_take(struct share *share);
 void share_give(struct share *share);
+/* Raises its limit by one, up to `most`. */
+void share_widen(struct share *share, unsigned most);
 /* Gives back all that it has, and turns away whoever waits. */
 void share_close(struct share *share);

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +21,22 @@ def wait_until(condition, what, seconds=20):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
         time.sleep(0.01)
     return value
+
+
+def make_public_directory():
+    path = Path(tempfile.mkdtemp(prefix="gpubox-test-"))
+    path.chmod(0o755)
+    return path
+
+
+def remove_directory(path):
+    """Gets past modes such as 0000, and past a background sync that is still at work there."""
+
+    def removed():
+        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
+        return subprocess.run(["rm", "-rf", path], capture_output=True).returncode == 0
+
+    wait_until(removed, f"{path} is removed")
 
 
 class Box:
