@@ -81,7 +81,7 @@ int unpack(struct builder *builder, struct stream *source, uint64_t size_limit, 
         tar_open(&tar, source, &record, size_limit, err) < 0)
         return -1;
 
-    struct writers *writers = writers_start(idle_cores() / 4);
+    struct writers *writers = writers_start((idle_cores() + 2) / 4);
     int result = unpack_entries(builder, &tar, writers, err);
     if (writers_finish(writers, result < 0 ? &later : err) < 0 || result < 0)
         return -1;

@@ -18,6 +18,7 @@
 
 enum {
     PIECE_CHUNKS = MAX_PIECE_SLICES - 2,
+    OUTPUT_CHUNKS = 24, /* evens out stretches of small files, which are slow to unpack */
     SEARCH_BYTES = 192 << 10, /* more than a block, for the common compressors */
     OUTPUT_GOAL = 11 << 20,   /* of one piece; with its twin that fits in a guess */
 };
@@ -281,7 +282,7 @@ struct stream *stream_from_gzip(struct stream *source, unsigned threads)
         .turn_lock = PTHREAD_MUTEX_INITIALIZER,
         .turn_passed = PTHREAD_COND_INITIALIZER,
     };
-    queue_init(&gzip->output, 3 + threads);
+    queue_init(&gzip->output, OUTPUT_CHUNKS);
     for (unsigned i = 0; i < threads; i++)
         gzip->workers[i] = thread_start(work, gzip);
     return &gzip->stream;
