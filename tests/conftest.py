@@ -4,7 +4,9 @@ import os
 import shutil
 
 import pytest
-from support.box import BUILD, ORDINARY_ID, Box, make_public_directory, remove_directory
+from support.box import BUILD, ORDINARY_ID, Box, Namespaces, make_public_directory, remove_directory
+from support.front import Front
+from support.images import shell_image
 from support.registry import Registry
 
 
@@ -48,6 +50,30 @@ def any_box(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture
+def shell(box):
+    """The ordinary user, with busybox as the image "test"."""
+    box.load(shell_image())
+    return box
+
+
+@pytest.fixture
+def any_shell(any_box):
+    any_box.load(shell_image())
+    return any_box
+
+
+@pytest.fixture
+def namespaces():
+    """Makes Namespaces, and ends them."""
+    if os.getuid() != 0:
+        pytest.skip("needs root, to make namespaces")
+    made = []
+    yield lambda: made.append(Namespaces()) or made[-1]
+    for holder in made:
+        holder.close()
+
+
 @pytest.fixture(scope="session")
 def registry():
     """A docker-registry for all tests; each uses repositories of its own."""
@@ -55,6 +81,15 @@ def registry():
     with Registry(directory) as running:
         yield running
     remove_directory(directory)
+
+
+@pytest.fixture
+def front(registry):
+    """Makes Fronts for the registry, and ends them."""
+    made = []
+    yield lambda *args, **options: made.append(Front(registry, *args, **options)) or made[-1]
+    for server in made:
+        server.close()
 
 
 def pytest_configure(config):

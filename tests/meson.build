@@ -7,6 +7,8 @@ test_programs = []
 # Each is unit/NAME.c, and test_units.py runs it.
 units = [
   'gzip',
+  'loader_cache',
+  'parsers',
   'text',
 ]
 foreach name : units
@@ -14,6 +16,26 @@ foreach name : units
     'unit-' + name,
     'unit' / name + '.c',
     dependencies: [heavy, cmocka, zlib],
+    build_by_default: false,
+  )
+endforeach
+
+# These run inside containers, which have no sanitizer's library.
+test_programs += executable(
+  'probe',
+  'mocks/probe.c',
+  link_args: '-static',
+  dependencies: dependency('threads'),
+  override_options: 'b_sanitize=none',
+  build_by_default: false,
+)
+foreach name : ['cuda', 'nvidia-ml']
+  test_programs += shared_library(
+    name + '-mock',
+    'mocks' / name + '.c',
+    c_args: '-Wno-missing-prototypes',
+    link_args: '-Wl,-soname,lib@0@.so.1'.format(name),
+    override_options: 'b_sanitize=none',
     build_by_default: false,
   )
 endforeach

@@ -18,7 +18,7 @@
 
 enum {
     PIECE_CHUNKS = MAX_PIECE_SLICES - 2,
-    OUTPUT_CHUNKS = 24, /* evens out stretches of small files, which are slow to unpack */
+    OUTPUT_CHUNKS = 24,       /* evens out stretches of small files, which are slow to unpack */
     SEARCH_BYTES = 192 << 10, /* more than a block, for the common compressors */
     OUTPUT_GOAL = 11 << 20,   /* of one piece; with its twin that fits in a guess */
 };

@@ -1,5 +1,6 @@
 """Runs the real gpubox, as one user with a home and a store of their own."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -39,6 +40,32 @@ def remove_directory(path):
     wait_until(removed, f"{path} is removed")
 
 
+def is_alive(marker):
+    """Whether a process has `marker` in its command line."""
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if marker.encode() in path.read_bytes():
+                return True
+    return False
+
+
+class Namespaces:
+    """A mount and a network namespace of a test's own. It needs root."""
+
+    def __init__(self):
+        command = ["unshare", "--mount", "--net", "sh", "-c", "echo; exec cat"]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process.stdout.readline()
+        self.prefix = ["nsenter", f"-t{self.process.pid}", "--mount", "--net"]
+        self.sh("ip link set lo up")
+
+    def sh(self, script):
+        return subprocess.check_output([*self.prefix, "sh", "-ec", script], text=True)
+
+    def close(self):
+        self.process.communicate()
+
+
 class Box:
     def __init__(self, program, home, uid):
         self.program = program
@@ -46,6 +73,8 @@ class Box:
         self.uid = uid
         self.gid = os.getgid() if uid == os.getuid() else uid
         self.store = home / "store"
+        self.prefix = []  # a command that gpubox runs under
+        self.switches_user = self.uid != os.getuid()
         # Tests see a host without GPUs, unless they set GPUBOX_SYSROOT to a made-up one.
         (home / "bare-host").mkdir(parents=True)
         self.own(home)
@@ -77,15 +106,26 @@ class Box:
         """Arguments for subprocess that run a program as this user. None in `env` unsets."""
         merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
         options = {"env": merged, "cwd": self.home}
-        if self.uid != os.getuid():
+        if self.switches_user:
             options.update(user=self.uid, group=self.gid, extra_groups=[])
         return options
+
+    def enter(self, holder):
+        """From now on, gpubox runs in the namespaces of a Namespaces."""
+        self.prefix = [*holder.prefix, f"--wdns={self.home}", f"-S{self.uid}", f"-G{self.gid}"]
+        self.switches_user = False
+
+    def contents(self):
+        """What the store holds, once the trash is gone."""
+        wait_until(lambda: not os.listdir(self.store / "trash"), "the trash is empty")
+        areas = [area for area in self.store.iterdir() if area.is_dir()]
+        return sorted(f"{area.name}/{name}" for area in areas for name in os.listdir(area))
 
     def start(self, *args, env=None, **options):
         """Starts gpubox and returns the Popen."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [self.program, *map(str, args)],
+            [*self.prefix, self.program, *map(str, args)],
             **{**pipes, "text": True, **self.process_options(env), **options},
         )
 

@@ -1,0 +1,176 @@
+"""TLS, Basic and Bearer logins, credential helpers, and redirects."""
+
+import base64
+import json
+import ssl
+import subprocess
+
+import pytest
+from support.images import Image, Layer
+from support.registry import Registry
+
+IMAGE = Image(Layer().file("private"))
+PASSWORD = "pass:wörd"
+BASIC = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+HTPASSWD = "me:$2b$04$.c6Ux12bE00RPyoQHQTXG.WXqAyW784YA/S2xLOzIw6e6dJX8uqrG\n"
+
+
+@pytest.fixture
+def certificate(scratch):
+    subprocess.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        " -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem".split(),
+        cwd=scratch,
+        capture_output=True,
+        check=True,
+    )
+    return scratch / "cert.pem", scratch / "key.pem"
+
+
+@pytest.fixture
+def private(box, scratch, certificate):
+    """A docker-registry with TLS and a password, whose CA the user trusts."""
+    (scratch / "htpasswd").write_text(HTPASSWD)
+    tls = {"tls": {"certificate": str(certificate[0]), "key": str(certificate[1])}}
+    auth = {"htpasswd": {"realm": "test", "path": str(scratch / "htpasswd")}}
+    with Registry(scratch / "registry", http=tls, auth=auth) as registry:
+        registry.name = registry.push(IMAGE, "team/private")
+        registry.ca = box.write(
+            f".config/gpubox/certs.d/{registry.host}/ca.crt", certificate[0].read_text()
+        )
+        yield registry
+
+
+def log_in(box, host, password=PASSWORD, **options):
+    return box("login", "-u", "me", "--password-stdin", host, input=password + "\r\n", **options)
+
+
+def test_login_pull_logout(box, private):
+    config = box.write(".docker/config.json", '{"psFormat": "kept", "auths": {"other": {}}}')
+    assert f"gpubox login {private.host}" in box("pull", private.name, status=1).stderr
+    assert "refused the login" in log_in(box, private.host, "wrong", status=1).stderr
+    assert private.host not in config.read_text()
+    log_in(box, f"https://{private.host}/")
+    saved = {"psFormat": "kept", "auths": {"other": {}, private.host: {"auth": BASIC}}}
+    assert json.loads(config.read_text()) == saved and config.stat().st_mode & 0o777 == 0o600
+    box("pull", private.name)
+    assert "Removed" in box("logout", private.host).stdout
+    assert "Not logged in" in box("logout", private.host).stdout
+    box("pull", private.name, status=1)
+
+
+def test_an_unknown_ca_is_refused_until_it_is_trusted(box, private, certificate):
+    log_in(box, private.host)
+    private.ca.unlink()
+    assert "ca.crt" in box("pull", private.name, status=1).stderr
+    box("pull", private.name, env={"SSL_CERT_FILE": certificate[0]})
+    box.write(f"bare-host/etc/docker/certs.d/{private.host}/a.crt", certificate[0].read_text())
+    box("pull", private.name)
+
+
+def test_podmans_file_and_its_scopes(box, private):
+    wrong = {"auth": base64.b64encode(b"me:no").decode()}
+    scopes = {"": wrong, "/team": {"auth": BASIC}, "/team/priv": wrong}
+    auths = {private.host + scope: entry for scope, entry in scopes.items()}
+    box.write("run/containers/auth.json", json.dumps({"auths": auths}))
+    box("pull", private.name, env={"XDG_RUNTIME_DIR": box.home / "run"})
+
+
+def test_a_credential_helper_keeps_the_secret(box, private):
+    script = """#!/bin/sh
+        case $1 in
+        store) cat > kept ;;
+        erase) rm kept ;;
+        get) cat kept 2>/dev/null || { echo credentials not found in native keychain; exit 1; } ;;
+        esac"""
+    box.write("bin/docker-credential-test", script).chmod(0o755)
+    config = box.write(".docker/config.json", json.dumps({"credHelpers": {private.host: "test"}}))
+    assert "docker-credential-test" in box("pull", private.name, status=1).stderr
+    box.env["PATH"] += f":{box.home}/bin"
+    log_in(box, private.host)
+    assert BASIC not in config.read_text()
+    assert json.loads((box.home / "kept").read_text())["Secret"] == PASSWORD
+    box("pull", private.name)
+    box("logout", private.host)
+    box("pull", private.name, status=1)
+
+
+def test_login_never_overwrites_a_file_that_it_cannot_parse(box, private):
+    config = box.write(".docker/config.json", '{"auths": {\n,}')
+    assert "line 2" in log_in(box, private.host, status=1).stderr
+    assert "line 2" in box("pull", private.name, status=1).stderr
+    assert config.read_text() == '{"auths": {\n,}'
+
+
+class TokenServer:
+    """Asks for a Bearer token, and honours each for `uses` requests."""
+
+    def __init__(self, accepts, uses=100):
+        self.accepts, self.uses, self.left = accepts, uses, {}
+
+    def __call__(self, request):
+        if request.route == "/token":
+            if not self.accepts(request) or request.query["service"] != "a&b":
+                return request.answer(401)
+            self.left[f"Bearer t{len(self.left)}"] = self.uses
+            return request.answer(200, json.dumps({"token": f"t{len(self.left) - 1}"}).encode())
+        token = request.headers.get("Authorization")
+        if self.left.get(token, 0) > 0:
+            self.left[token] -= 1
+            return False
+        challenge = f'Bearer realm="http://{request.headers["Host"]}/token",service="a&b"'
+        return request.answer(401, WWW_Authenticate=challenge)
+
+
+@pytest.mark.parametrize(
+    "entry, accepts",
+    [
+        (None, lambda r: r.query["scope"] == "repository:bearer:pull"),
+        ({"auth": BASIC}, lambda r: r.headers["Authorization"] == f"Basic {BASIC}"),
+        (
+            {"identitytoken": "r&t"},
+            lambda r: r.command == "POST" and r.query["refresh_token"] == "r&t",
+        ),
+    ],
+    ids=["anonymous", "password", "identity-token"],
+)
+def test_bearer_tokens_also_when_they_expire_mid_pull(box, registry, front, entry, accepts):
+    registry.push(IMAGE, "bearer")
+    tokens = TokenServer(accepts, uses=1)
+    server = front(tokens)
+    box.write(".docker/config.json", json.dumps({"auths": {server.host: entry}}))
+    box("pull", f"{server.host}/bearer")
+    assert len(tokens.left) == 3
+
+
+def test_a_refused_token_names_the_login(box, front):
+    server = front(TokenServer(lambda request: False))
+    box.write(".docker/config.json", json.dumps({"auths": {server.host: {"auth": BASIC}}}))
+    message = box("pull", f"{server.host}/bearer", status=1).stderr
+    assert "login as 'me'" in message and PASSWORD not in message
+
+
+def test_a_redirect_carries_no_credentials_to_another_host(box, registry, front):
+    registry.push(IMAGE, "redirected")
+    storage, tokens = front(), TokenServer(lambda request: True)
+
+    def redirect(request):
+        target = f"http://{storage.host}{request.route}?signature=1"
+        return tokens(request) or (request.is_blob and request.answer(307, Location=target))
+
+    box("pull", f"{front(redirect).host}/redirected")
+    assert len(storage.requests) == 2
+    assert not any("Authorization" in headers for _, headers in storage.requests)
+
+
+def test_tls_is_never_left_for_a_token_or_a_manifest(box, front, certificate):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*certificate)
+    plain = front()
+    box.env["SSL_CERT_FILE"] = certificate[0]
+    for answer in [
+        lambda r: r.answer(401, WWW_Authenticate=f'Bearer realm="http://{plain.host}/token"'),
+        lambda r: r.answer(302, Location=f"http://{plain.host}{r.route}"),
+    ]:
+        assert "TLS" in box("pull", f"{front(answer, tls=tls).host}/a", status=1).stderr
+    assert plain.requests == []
