@@ -10,17 +10,24 @@ import tarfile
 import pytest
 from support.images import Image, Layer, digest_of
 
-GENERATED = {"dev", "etc", "proc", "sys", "busybox", "umoci"}
+# Packs a directory, without what gpubox and these tests add at its top.
+PACK = """
+cd "$0"
+for name in * .*; do
+    case $name in . | .. | dev | etc | proc | sys | busybox | umoci) continue ;; esac
+    if [ -e "$name" ] || [ -L "$name" ]; then set -- "$@" "./$name"; fi
+done
+[ $# = 0 ] || /busybox tar -c "$@"
+"""
 
 
 def describe(box, image, *options, root="/"):
     """Each path's type, mode, content and time, and the first name that it shares a file with."""
     mount = ["-v", f"{shutil.which('busybox')}:/busybox", *options]
-    skip = [f"--exclude=./{name}" for name in GENERATED]
-    command = [image, "/busybox", "tar", "-c", "-C", root, *skip, "."]
+    command = [image, "/busybox", "sh", "-ec", PACK, root]
     data = box("run", "--rm", "--network", "none", *mount, *command, text=False).stdout
     tree, names = {}, {}
-    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+    with tarfile.open(fileobj=io.BytesIO(data or Layer().tar())) as archive:
         for entry in archive:
             first = entry.linkname if entry.islnk() else entry.name
             names.setdefault(first, []).append(entry.name)
@@ -30,7 +37,7 @@ def describe(box, image, *options, root="/"):
             time = 0 if entry.isdir() else entry.mtime
             tree[first] = (entry.type, oct(entry.mode), content, entry.linkname, time)
     return {
-        n: (*tree[first], min(group)) for first, group in names.items() for n in group if n != "."
+        n: (*tree[first], min(group)) for first, group in names.items() for n in group
     }
 
 
