@@ -92,6 +92,8 @@ def test_the_callers_variables_narrow_the_choice(shell, host):
 def test_an_images_own_list_never_widens_the_callers(shell, host):
     shell.load(shell_image(Env=["NVIDIA_VISIBLE_DEVICES=0"]))
     assert nodes(shell, CUDA_VISIBLE_DEVICES="1") == "0"
+    assert nodes(shell, CUDA_VISIBLE_DEVICES="") == ""
+    assert nodes(shell, "-e", "NVIDIA_VISIBLE_DEVICES=2", CUDA_VISIBLE_DEVICES="2") == "1"
 
 
 def test_the_variables_stay_right_after_renumbering(shell, host):

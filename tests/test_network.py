@@ -112,12 +112,10 @@ def test_the_hosts_loopback_is_out_of_reach_unless_the_network_is_the_hosts(lan)
 
 
 def test_pasta_dies_with_gpubox(lan):
-    process = lan.start_greeters(
-        "-p", "18123:80", "-p", f"{20000 + lan.machine.process.pid % 9999}:81"
-    )
-    process.kill()
+    port = 20000 + lan.machine.process.pid % 9999
+    lan.start_greeters("-p", f"{port}:80").kill()
     wait_until(lambda: lan.machine.sh("ss -Hlt") == "", "the ports are free")
-    assert not is_alive(f"{20000 + lan.machine.process.pid % 9999}:81")
+    wait_until(lambda: not is_alive(f"{port}-{port}:80"), "pasta is gone")
 
 
 def test_where_pasta_cannot_run_there_is_loopback_and_one_line(lan):

@@ -108,14 +108,16 @@ def test_hand_made_layers(box, case):
 
 
 def random_layer(chance):
-    """Whiteouts come first, as real tools write them; umoci has quirks where they do not."""
+    """Deletions are written as real tools write them, since unpackers disagree about the rest:
+    they come first, none lies below another, and an opaque directory has an entry."""
 
     def path():
         return "/".join(chance.choices("abc", k=chance.choice([1, 1, 2, 2, 3])))
 
     layer = Layer()
-    for _ in range(chance.randrange(3)):
-        (layer.whiteout if chance.random() < 0.7 else layer.opaque)(path())
+    deleted = {name[0]: name for name in (path() for _ in range(chance.randrange(3)))}
+    for name in deleted.values():
+        layer.whiteout(name) if chance.random() < 0.7 else layer.dir(name).opaque(name)
     for _ in range(chance.randrange(1, 7)):
         kind, time = chance.random(), chance.randrange(1, 1 << 30)
         if kind < 0.4:

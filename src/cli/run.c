@@ -238,10 +238,12 @@ static int run_container(const struct arguments *args, struct error *err)
     int status = sandbox_run(&run.sandbox, &(struct supervision){tell, arrange_tidying, &run}, err);
     if (status >= 0 && err->code)
         print_notice("%s", err->text);
-    if (status < 0 || err->code) /* it never started, so it holds nothing */
+    if (status < 0 || err->code) { /* it never started, so it holds nothing */
         container_remove(&run.store, &run.container, &ignored);
-    else if (!option_is_set(args, "rm"))
+        store_settle(&run.store, false);
+    } else if (!option_is_set(args, "rm")) {
         container_finish(&run.container, status);
+    }
     return status;
 }
 

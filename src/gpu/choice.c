@@ -203,13 +203,12 @@ static int choose_named(struct machine *machine, const struct strlist *names, st
     return 0;
 }
 
-/* The container's own variable chooses as device= does, unless it is just the caller's, passed on.
- */
+/* The container's own variable chooses among the caller's GPUs, unless it just repeats them. */
 static void names_from_container(const struct strlist *env, struct strlist *names)
 {
     const char *value = env_get(env, NVIDIA_VARIABLE);
 
-    if (!value || equal(value, getenv(NVIDIA_VARIABLE)))
+    if (!value || equal(value, getenv(NVIDIA_VARIABLE)) || equal(value, getenv(CUDA_VARIABLE)))
         return;
     strlist_split(names, *value ? value : "void", ",");
     if (strlist_contains(names, "all"))
@@ -235,11 +234,13 @@ int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const stru
                     "-e " CUDA_VARIABLE "=...");
     if (machine->is_wsl)
         return 0;
-    if (names.count > 0 && wish->kind != WISH_ALL)
+    if (wish->kind == WISH_DEVICES)
         return choose_named(machine, &names, choice, err);
     if (follow_nvidia_variable(machine, getenv(NVIDIA_VARIABLE), choice, err) < 0 ||
         (cuda_list && follow_cuda_variable(machine, cuda_list, choice, err) < 0))
         return -1;
+    if (wish->kind == WISH_DEFAULT && names.count > 0 && choice->count > 0)
+        return choose_named(machine, &names, choice, err);
     if (choice->count < (wish->kind == WISH_ALL ? 1 : wish->count))
         return fail(err, ERANGE, "you may use only %zu%s", choice->count,
                     choice->count < machine->gpus.count ? ", by your " CUDA_VARIABLE

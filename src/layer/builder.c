@@ -411,7 +411,7 @@ static const struct displacement *next_displacement(const struct builder *builde
 }
 
 /* An entry went with the first displacement, after its making, of itself or of a parent. */
-static void follow_displacement(const struct builder *builder, size_t index)
+static void follow_displacement(struct builder *builder, size_t index)
 {
     struct entry *entry = builder->inventory.items[index];
     autofree char *ancestor = xstrdup(entry->path);
@@ -426,6 +426,8 @@ static void follow_displacement(const struct builder *builder, size_t index)
     }
     if (!first)
         return;
+    /* Had a lower layer a link there, the entries below it went elsewhere, and stay. */
+    builder->incomplete |= entry->kind == ENTRY_IMPLIED && !builder->knows_lower;
 
     autofree char *old_path = entry->path;
     entry->path = xasprintf("%zu%s", first->before, old_path + strlen(first->path));

@@ -21,7 +21,7 @@ struct builder {
     bool knows_lower;
     struct inventory inventory;
     bool hides_lower; /* its root is opaque */
-    bool incomplete;  /* it has a hard link to a file that only a lower layer can have */
+    bool incomplete;  /* only the lower layers can tell where some entry leads */
 
     /* The directory of the last entry: as the tar spelled it, where that led, and open. */
     char *parent_name, *parent_path;

@@ -20,7 +20,7 @@
 
 struct supervisor {
     struct sandbox *sandbox;
-    void (*tell)(const char *line);
+    const struct supervision *hooks;
     pid_t init, pasta;
     int socket, signals;
     struct relay relay;
@@ -62,7 +62,7 @@ static void make_room_for_limits(const struct supervisor *supervisor)
         autofree char *line = xasprintf(
             "--ulimit %s is held to your hard limit, %llu; /etc/security/limits.conf sets it",
             limit->name, (unsigned long long)own.rlim_max);
-        supervisor->tell(line);
+        supervisor->hooks->tell(line);
     }
 }
 
@@ -111,7 +111,7 @@ static int connect_network(struct supervisor *supervisor, struct error *err)
 
         autofree char *line =
             xasprintf("the container has loopback only: %s, or use --network host", err->text);
-        supervisor->tell(line);
+        supervisor->hooks->tell(line);
     }
     send_to_init(supervisor, MESSAGE_GO_ON, 0);
     return 0;
@@ -166,6 +166,7 @@ static int supervise(struct supervisor *supervisor, struct error *err)
     if (supervisor->sandbox->shares_pids) {
         kill_descendants();
         supervisor->pasta = 0;
+        supervisor->hooks->meanwhile(supervisor->hooks->context);
     }
     err->code = 0;
     return status > 128 ? status : fail(err, EIO, "the container's init failed");
@@ -174,7 +175,7 @@ static int supervise(struct supervisor *supervisor, struct error *err)
 int sandbox_run(struct sandbox *sandbox, const struct supervision *supervision, struct error *err)
 {
     AUTO(supervisor)
-    supervisor = {sandbox, supervision->tell, .socket = -1, .signals = -1, .relay.master = -1};
+    supervisor = {sandbox, supervision, .socket = -1, .signals = -1, .relay.master = -1};
 
     make_room_for_limits(&supervisor);
     if (network_check_ports(sandbox, err) < 0 || start_init(&supervisor, err) < 0)

@@ -5,7 +5,8 @@
 
 struct supervision {
     void (*tell)(const char *line); /* to the user */
-    /* Called once, while the container is being built and the supervisor has time to spare. */
+    /* Called while the container is being built and the supervisor has time to spare; and once
+     * more if the supervisor has had to kill all its children. */
     void (*meanwhile)(void *context);
     void *context;
 };
