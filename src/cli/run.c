@@ -240,6 +240,7 @@ static int run_container(const struct arguments *args, struct error *err)
         print_notice("%s", err->text);
     if (status < 0 || err->code) { /* it never started, so it holds nothing */
         container_remove(&run.store, &run.container, &ignored);
+        container_clear(&run.container);
         store_settle(&run.store, false);
     } else if (!option_is_set(args, "rm")) {
         container_finish(&run.container, status);

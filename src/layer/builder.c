@@ -410,6 +410,13 @@ static const struct displacement *next_displacement(const struct builder *builde
     return low < builder->displacement_count && equal(all[low].path, path) ? &all[low] : NULL;
 }
 
+static void supersede(struct builder *builder, struct entry *entry)
+{
+    /* Where a lower layer has a link in place of an implied directory, its entries go elsewhere. */
+    builder->incomplete |= entry->kind == ENTRY_IMPLIED && !builder->knows_lower;
+    entry->kind = entry->kind == ENTRY_FILE ? ENTRY_DISPLACED_FILE : ENTRY_VOID;
+}
+
 /* An entry went with the first displacement, after its making, of itself or of a parent. */
 static void follow_displacement(struct builder *builder, size_t index)
 {
@@ -426,12 +433,10 @@ static void follow_displacement(struct builder *builder, size_t index)
     }
     if (!first)
         return;
-    /* Had a lower layer a link there, the entries below it went elsewhere, and stay. */
-    builder->incomplete |= entry->kind == ENTRY_IMPLIED && !builder->knows_lower;
 
     autofree char *old_path = entry->path;
     entry->path = xasprintf("%zu%s", first->before, old_path + strlen(first->path));
-    entry->kind = entry->kind == ENTRY_FILE ? ENTRY_DISPLACED_FILE : ENTRY_VOID;
+    supersede(builder, entry);
 }
 
 /* overlayfs lists a whiteout, as a broken name, in a directory that only one layer has. */
@@ -476,7 +481,7 @@ int builder_finish(struct builder *builder, struct error *err)
         struct entry *entry = sorted[i];
 
         if (sorted[i + 1] && equal(sorted[i + 1]->path, entry->path)) {
-            entry->kind = ENTRY_VOID;
+            supersede(builder, entry);
             continue;
         }
 
