@@ -37,14 +37,15 @@ int layer_publish(struct draft *draft, const char *key, struct builder *builder,
 {
     autojson json_object *facts = json_object_new_object();
 
+    if (builder_finish(builder, err) < 0)
+        return -1;
     json_set_int(facts, "tarSize", (int64_t)tar_size);
     json_set_flag(facts, "hidesLower", builder->hides_lower);
     json_set_flag(facts, "incomplete", builder->incomplete);
     json_set_flag(facts, "fixup", builder->knows_lower);
 
     const char *text = json_compact(facts);
-    if (builder_finish(builder, err) < 0 ||
-        file_write(draft->dir, FACTS, text, strlen(text), 0600, err) < 0)
+    if (file_write(draft->dir, FACTS, text, strlen(text), 0600, err) < 0)
         return -1;
     return draft_publish(draft, LAYERS, key, err);
 }
