@@ -36,9 +36,7 @@ def describe(box, image, *options, root="/"):
             content = digest_of(archive.extractfile(entry).read()) if entry.isfile() else ""
             time = 0 if entry.isdir() else entry.mtime
             tree[first] = (entry.type, oct(entry.mode), content, entry.linkname, time)
-    return {
-        n: (*tree[first], min(group)) for first, group in names.items() for n in group
-    }
+    return {n: (*tree[first], min(group)) for first, group in names.items() for n in group}
 
 
 def unpack_with_umoci(box, image, name):

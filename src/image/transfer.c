@@ -98,7 +98,7 @@ static void run_workers(struct batch *batch, progress_function *progress)
 
     batch->workers = LAYERS_AT_ONCE;
     for (size_t i = 0; i < LAYERS_AT_ONCE; i++)
-        threads[i] = thread_start(work, batch);
+        threads[i] = thread_start("unpack", work, batch);
     for (bool ended = false; !ended;) {
         pthread_mutex_lock(&batch->lock);
         if (batch->workers > 0)

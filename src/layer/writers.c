@@ -127,7 +127,7 @@ struct writers *writers_start(unsigned threads)
         .has_room = PTHREAD_COND_INITIALIZER,
     };
     for (unsigned i = 0; i < threads; i++)
-        writers->threads[i] = thread_start(work, writers);
+        writers->threads[i] = thread_start("write", work, writers);
     return writers;
 }
 

@@ -277,6 +277,6 @@ struct stream *stream_from_registry(struct registry *registry, struct transfer *
         .changed = PTHREAD_COND_INITIALIZER,
     };
     for (unsigned i = 0; i < download->thread_count; i++)
-        download->threads[i] = thread_start(i == 0 ? work : join_in, download);
+        download->threads[i] = thread_start("download", i == 0 ? work : join_in, download);
     return &download->stream;
 }

@@ -284,6 +284,6 @@ struct stream *stream_from_gzip(struct stream *source, unsigned threads)
     };
     queue_init(&gzip->output, OUTPUT_CHUNKS);
     for (unsigned i = 0; i < threads; i++)
-        gzip->workers[i] = thread_start(work, gzip);
+        gzip->workers[i] = thread_start("inflate", work, gzip);
     return &gzip->stream;
 }

@@ -122,6 +122,6 @@ struct stream *stream_in_thread(struct stream *source, size_t depth)
 
     *pump = (struct pump){.stream = {read_pump, close_pump}, .source = source};
     queue_init(&pump->queue, depth);
-    pump->thread = thread_start(run_pump, pump);
+    pump->thread = thread_start("pump", run_pump, pump);
     return &pump->stream;
 }

@@ -58,7 +58,7 @@ unsigned idle_cores(void)
     return cores;
 }
 
-pthread_t thread_start(void *(*run)(void *), void *argument)
+pthread_t thread_start(const char *name, void *(*run)(void *), void *argument)
 {
     pthread_t thread;
 
@@ -66,6 +66,7 @@ pthread_t thread_start(void *(*run)(void *), void *argument)
         perror("gpubox: cannot start a thread (GPUBOX_THREADS=1 needs the fewest)");
         abort();
     }
+    pthread_setname_np(thread, name);
     return thread;
 }
 

@@ -12,8 +12,8 @@ enum {
 /* The cores that we may use and that were idle at the first call, or GPUBOX_THREADS. */
 unsigned idle_cores(void);
 
-/* Like running out of memory, a refused thread aborts. */
-pthread_t thread_start(void *(*run)(void *), void *argument);
+/* The name shows in top and perf. Like running out of memory, a refused thread aborts. */
+pthread_t thread_start(const char *name, void *(*run)(void *), void *argument);
 
 /* As pthread_cond_wait(), for at most so long. Returns false if the time ran out. */
 bool wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, long milliseconds);
