@@ -17,6 +17,9 @@ build/sanitize/build.ninja: | build/build.ninja
 	meson setup build/sanitize -Dwerror=true -Db_sanitize=address,undefined \
 		-Dc_args=-fno-sanitize-recover=all
 
+build/threads/build.ninja: | build/build.ninja
+	meson setup build/threads -Db_sanitize=thread
+
 hello:
 	@scripts/install-packages build
 	@$(MAKE) --no-print-directory all
@@ -28,11 +31,13 @@ test:
 	@ninja -C build test-programs
 	$(PYTEST) -m 'not full and not gpu'
 
-# Every test that needs no GPU, on a build with AddressSanitizer and UndefinedBehaviorSanitizer.
+# Every test that needs no GPU, on a build with AddressSanitizer and UndefinedBehaviorSanitizer,
+# and the pull pipeline on one with ThreadSanitizer.
 test-full:
 	@scripts/install-packages build test full
-	@$(MAKE) --no-print-directory all build/sanitize/build.ninja
+	@$(MAKE) --no-print-directory all build/sanitize/build.ninja build/threads/build.ninja
 	@ninja -C build/sanitize all test-programs
+	@ninja -C build/threads gpubox-images tests/unit-gzip
 	GPUBOX_BUILD=build/sanitize $(PYTEST) -m 'not gpu'
 
 lint: all

@@ -6,7 +6,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from engines import Docker, Gpubox, fresh, rivals
+from engines import Docker, Engine, Gpubox, fresh, rivals
 from link import Link
 from support.real_images import WORK, busybox_layer, directory_layer, push_layers, repeated_layer
 from support.registry import Registry
@@ -41,7 +41,8 @@ def against_rivals(directory: Path, runs: int) -> None:
         print(f"  limit: download alone  {download_seconds(registry.host, layer.digest):6.2f} s")
         print(f"  limit: SHA-256 alone   {hash_seconds(layer.path):6.2f} s")
         ours = 0.0
-        for kind in [Gpubox, *rivals()]:
+        kinds: list[type[Engine]] = [Gpubox, *rivals()]
+        for kind in kinds:
             costs = []
             for _ in range(runs if kind is Gpubox else (runs + 1) // 2):
                 with fresh(kind) as engine:
@@ -102,7 +103,8 @@ def rebuilt_layer(directory: Path) -> None:
             for number, layer in enumerate(layers)
         ]
         print(f"\nDisk for two images with a rebuilt layer: {directory}")
-        for kind in [Gpubox, *(kind for kind in rivals() if kind is Docker)]:
+        kinds: list[type[Engine]] = [Gpubox, *(kind for kind in rivals() if kind is Docker)]
+        for kind in kinds:
             with fresh(kind) as engine:
                 seconds = [engine.pull_and_run(image).seconds for image in images]
                 print(

@@ -69,7 +69,8 @@ def test_no_setuid_file_reaches_a_volume(any_shell):
 def test_nothing_of_the_caller_can_be_reached(any_shell):
     with open(os.devnull) as leaked:
         script = """ls /proc/self/fd | wc -l; cat /proc/1/cmdline | tr -d '\\0'
-            ! cat /proc/1/environ /proc/1/exe /proc/1/mem 2>/dev/null; ! ls /proc/1/root/ 2>/dev/null"""
+            ! cat /proc/1/environ /proc/1/exe /proc/1/mem 2>/dev/null
+            ! ls /proc/1/root/ 2>/dev/null"""
         assert any_shell.sh(script, pass_fds=[leaked.fileno()]) == "4\ngpubox-init"
     assert any_shell.sh(f"! ls /proc/{os.getpid()}/root/ 2>/dev/null", "--pid=host") == ""
 

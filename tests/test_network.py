@@ -18,7 +18,8 @@ print(flush=True)
 while True:
     query, client = server.recvfrom(512)
     answer = bytes.fromhex("c00c 0001 0001 00000001 0004 0a090001")
-    server.sendto(query[:2] + bytes.fromhex("8180 0001 0001 0000 0000") + query[12:] + answer, client)
+    counts = bytes.fromhex("8180 0001 0001 0000 0000")
+    server.sendto(query[:2] + counts + query[12:] + answer, client)
 """
 LISTENER = """
 import socket, sys

@@ -1,6 +1,7 @@
 #include "gpu/compat.h"
 
 #include <elf.h>
+#include <fnmatch.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -102,6 +103,6 @@ void add_compat_libraries(struct machine *machine, const struct choice *choice,
     if (!library || !works_here(machine, choice, image, library))
         return;
     for (size_t i = 0; i < names.count && i < MAX_LIBRARIES; i++)
-        if (after_prefix(names.items[i], "lib") && strstr(names.items[i], ".so"))
+        if (fnmatch("lib*.so*", names.items[i], 0) == 0)
             strlist_adopt(paths, path_join(COMPAT_FOLDER, names.items[i]));
 }

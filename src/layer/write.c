@@ -38,7 +38,7 @@ static uint64_t thread_nanoseconds(void)
 static void sample(size_t bytes, uint64_t nanoseconds)
 {
     sampled_nanoseconds += nanoseconds;
-    if ((sampled_bytes += bytes) < SAMPLE_BYTES)
+    if (atomic_fetch_add(&sampled_bytes, bytes) + bytes < SAMPLE_BYTES)
         return;
 
     uint64_t total = atomic_exchange(&sampled_bytes, 0);

@@ -217,7 +217,8 @@ static int read_download(struct stream *stream, struct chunk **chunk, struct err
         if (!wait_at_most(&download->arrived, &download->lock, PATIENCE_MILLISECONDS))
             share_widen(&download->share, download->most_parts);
 
-    bool failed = download->stopped, ends_part = download->ring[slot].ends_part;
+    bool failed = !download->ring[slot].chunk || download->stopped;
+    bool ends_part = download->ring[slot].ends_part;
     if (!failed) {
         *chunk = take_pointer(download->ring[slot].chunk);
         download->read += (*chunk)->size;

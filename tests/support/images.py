@@ -26,6 +26,8 @@ def descriptor(media_type, data):
 
 
 def compress(data, compression):
+    if callable(compression):
+        return compression(data)
     if compression == "gzip":
         return gzip.compress(data, 1, mtime=0)
     if compression == "zstd":
@@ -114,13 +116,16 @@ def make_manifest(config, layer_descriptors):
 
 
 class Image:
-    """An OCI image. A layer is a Layer or a tar's bytes; `settings` are Env, Cmd and the like."""
+    """An OCI image. A layer is a Layer or a tar's bytes; `settings` are Env, Cmd and the like.
+
+    `compression` is "gzip", "zstd", None, or a function that makes gzip."""
 
     def __init__(self, *layers, compression="gzip", architecture=ARCHITECTURE, **settings):
         self.tars = [layer.tar() if isinstance(layer, Layer) else layer for layer in layers]
         self.layers = [compress(tar, compression) for tar in self.tars]
         self.config = make_config([digest_of(tar) for tar in self.tars], settings, architecture)
-        layer_type = LAYER_TYPE + (f"+{compression}" if compression else "")
+        suffix = "gzip" if callable(compression) else compression
+        layer_type = LAYER_TYPE + (f"+{suffix}" if suffix else "")
         self.manifest = make_manifest(
             self.config, [descriptor(layer_type, blob) for blob in self.layers]
         )

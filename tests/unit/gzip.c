@@ -194,14 +194,15 @@ TEST(cut_and_damaged_streams)
     add_member(&packed, plain.data, plain.size, 6, 0, NULL);
     for (size_t round = 0; round < 80; round++) {
         size_t place = round < 18 ? packed.size - 1 - round / 2 : random_below(&seed, packed.size);
-        char flip = (char)(1 << random_below(&seed, 8));
+        uint8_t flip = (uint8_t)(1 << random_below(&seed, 8));
+        uint8_t *byte = (uint8_t *)packed.data + place;
 
         if (round % 2) {
             assert_agrees_with_zlib(&(struct buffer){packed.data, place}, 20000);
         } else {
-            packed.data[place] ^= flip;
+            *byte ^= flip;
             assert_agrees_with_zlib(&packed, 20000);
-            packed.data[place] ^= flip;
+            *byte ^= flip;
         }
     }
 }

@@ -27,5 +27,5 @@ static inline uint64_t random_next(uint64_t *seed)
 
 static inline size_t random_below(uint64_t *seed, size_t limit)
 {
-    return (size_t)(random_next(seed) % limit);
+    return limit ? (size_t)(random_next(seed) % limit) : 0;
 }
