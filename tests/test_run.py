@@ -16,7 +16,7 @@ from support.real_images import system_layer
 
 RUN = ["run", "--rm", "--network=none"]
 POSTINST = """#!/bin/sh -e
-useradd --system daemon1
+useradd --system --user-group daemon1
 chown root:daemon1 /usr/bin/helper
 chmod 2755 /usr/bin/helper
 """

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "image/manifest.h"
 #include "layer/layer.h"
@@ -17,6 +18,7 @@ enum {
 
 struct saving {
     const struct store *store;
+    int fd;
     struct archive *out;
     struct strlist written; /* the blobs' digests */
     json_object *manifests; /* for index.json */
@@ -26,11 +28,19 @@ struct saving {
 static void saving_clear(struct saving *saving)
 {
     /* After a failure the tar gets no proper end, so that nobody takes it for whole. */
-    archive_write_fail(saving->out);
+    saving->fd = -1;
     archive_write_free(saving->out);
     strlist_clear(&saving->written);
     json_object_put(saving->manifests);
     json_object_put(saving->legacy);
+}
+
+static la_ssize_t write_out(struct archive *out, void *context, const void *data, size_t size)
+{
+    if (fd_write_all(((struct saving *)context)->fd, data, size) == 0)
+        return (la_ssize_t)size;
+    archive_set_error(out, errno, "cannot write");
+    return -1;
 }
 
 static int write_failed(struct saving *saving, struct error *err)
@@ -180,7 +190,7 @@ static int write_lists(struct saving *saving, struct error *err)
 int save_images(const struct store *store, const struct strlist *names, int fd, struct error *err)
 {
     AUTO(saving)
-    saving = {store, archive_write_new(), .manifests = json_object_new_array(),
+    saving = {store, fd, archive_write_new(), .manifests = json_object_new_array(),
               .legacy = json_object_new_array()};
     AUTO(image_list) images = {0};
 
@@ -189,7 +199,7 @@ int save_images(const struct store *store, const struct strlist *names, int fd, 
             return -1;
     archive_write_set_format_pax_restricted(saving.out);
     archive_write_set_bytes_per_block(saving.out, 0);
-    if (archive_write_open_fd(saving.out, fd) != ARCHIVE_OK)
+    if (archive_write_open(saving.out, &saving, NULL, write_out, NULL) != ARCHIVE_OK)
         return write_failed(&saving, err);
     for (size_t i = 0; i < images.count; i++) {
         if (write_image(&saving, names->items[i], &images.items[i], err) == 0)
