@@ -37,7 +37,7 @@ test-full:
 	@scripts/install-packages build test full
 	@$(MAKE) --no-print-directory all build/sanitize/build.ninja build/threads/build.ninja
 	@ninja -C build/sanitize all test-programs
-	@ninja -C build/threads gpubox-images tests/unit-gzip
+	@ninja -C build/threads gpubox-tools tests/unit-gzip
 	GPUBOX_BUILD=build/sanitize $(PYTEST) -m 'not gpu'
 
 lint: all

@@ -33,7 +33,7 @@ includes = include_directories('src')
 dl = cc.find_library('dl', required: false)
 core_dependencies = [dependency('json-c'), dependency('threads')]
 
-# Loading these takes longer than starting a container, so only gpubox-images links them.
+# Loading these takes longer than starting a container, so only gpubox-tools links them.
 heavy_dependencies = [
   dependency('libarchive'),
   dependency('libcrypto'),
@@ -41,6 +41,7 @@ heavy_dependencies = [
   dependency('libisal'),
   dependency('libssl'),
   dependency('libzstd'),
+  dependency('yaml-0.1'),
 ]
 
 # Each folder adds its files to these lists.
@@ -56,6 +57,8 @@ subdir('src/image')
 subdir('src/registry')
 subdir('src/gpu')
 subdir('src/sandbox')
+subdir('src/engine')
+subdir('src/doctor')
 
 core_library = static_library(
   'core',
@@ -92,16 +95,16 @@ executable(
   install: true,
 )
 executable(
-  'gpubox-nvml',
-  'src/host/nvml_main.c',
+  'gpubox-driver',
+  'src/host/driver_main.c',
   dependencies: [core, dl],
   install: true,
   install_dir: 'libexec/gpubox',
 )
 executable(
-  'gpubox-images',
-  gpubox_images_sources,
-  c_args: '-DIMAGES_PROGRAM',
+  'gpubox-tools',
+  gpubox_tools_sources,
+  c_args: '-DTOOLS_PROGRAM',
   dependencies: heavy,
   install: true,
   install_dir: 'libexec/gpubox',

@@ -208,12 +208,12 @@ def test_after_a_power_cut_verify_rescues_a_loaded_image(shell):
 @pytest.mark.full
 def test_the_pipeline_under_threadsanitizer(box, front, large):
     build = BUILD.parent / "threads"
-    if not (build / "gpubox-images").exists():
+    if not (build / "gpubox-tools").exists():
         pytest.skip("needs the ThreadSanitizer build of `make test-full`")
     # ThreadSanitizer of GCC 12 cannot cope with every kernel's address randomisation.
     fixed = ["setarch", "--addr-no-randomize"]
     subprocess.run([*fixed, build / "tests/unit-gzip"], check=True, capture_output=True)
-    box.prefix, box.program = fixed, shutil.copy(build / "gpubox-images", box.home)
+    box.prefix, box.program = fixed, shutil.copy(build / "gpubox-tools", box.home)
     box.env["GPUBOX_THREADS"] = 8
     server = front(on_large(large, lambda request: request.forward(cut=99_999), {2}))
     pull_and_verify(box, server)

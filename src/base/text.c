@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/buffer.h"
 
 const char *after_prefix(const char *text, const char *prefix)
 {
@@ -72,6 +73,22 @@ char *make_printable(char *text)
         if (iscntrl((unsigned char)*c) && *c != '\n' && *c != '\t')
             *c = '?';
     return text;
+}
+
+char *shell_quote(const char *text)
+{
+    struct buffer quoted = {0};
+    const char *end = text;
+
+    while (isalnum((unsigned char)*end) || (*end && strchr("+,-./:=@_", *end)))
+        end++;
+    if (*text && !*end)
+        return xstrdup(text);
+    buffer_add(&quoted, "'", 1);
+    for (; *text; text++)
+        buffer_printf(&quoted, *text == '\'' ? "'\\%c'" : "%c", *text);
+    buffer_add(&quoted, "'", 1);
+    return buffer_take(&quoted);
 }
 
 char *path_clean(const char *path)

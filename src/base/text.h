@@ -33,6 +33,9 @@ char *next_line(char **cursor);
 /* Replaces control characters but LF and tab, so that outsiders' text cannot drive a terminal. */
 char *make_printable(char *text);
 
+/* Text as one word for a shell, in quotes if it needs them. */
+char *shell_quote(const char *text);
+
 /* Cleans a path by its text alone: no empty parts, "." or "..", and no '/' at either end. A ".."
  * at the root stays at the root. */
 char *path_clean(const char *path);

@@ -55,11 +55,11 @@ struct command {
 
 #define SECTION(title)
 #define COMMAND(name, summary) extern const struct command name##_command;
-#define IMAGES_COMMAND COMMAND
+#define TOOLS_COMMAND COMMAND
 #include "cli/commands.def"
 #undef SECTION
 #undef COMMAND
-#undef IMAGES_COMMAND
+#undef TOOLS_COMMAND
 
 /* Parses the words after the command's name, as Docker would. Returns 1 if they ask for help. */
 int arguments_parse(const struct command *command, char **words, struct arguments *args,

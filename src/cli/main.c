@@ -1,5 +1,5 @@
 /* The entry point of both programs. gpubox runs the light commands itself and hands the others,
- * with the same arguments, to gpubox-images, which is this file built with IMAGES_PROGRAM. */
+ * with the same arguments, to gpubox-tools, which is this file built with TOOLS_PROGRAM. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -26,14 +26,14 @@ struct entry {
 #define HERE(name, summary) {#name, summary, &name##_command},
 #define ELSEWHERE(name, summary) {#name, summary, NULL},
 #define SECTION(title) {NULL, title, NULL},
-#ifdef IMAGES_PROGRAM
+#ifdef TOOLS_PROGRAM
 #define COMMAND ELSEWHERE
-#define IMAGES_COMMAND HERE
+#define TOOLS_COMMAND HERE
 #define OTHER_PROGRAM "gpubox"
 #else
 #define COMMAND HERE
-#define IMAGES_COMMAND ELSEWHERE
-#define OTHER_PROGRAM "gpubox-images"
+#define TOOLS_COMMAND ELSEWHERE
+#define OTHER_PROGRAM "gpubox-tools"
 #endif
 
 static const struct entry entries[] = {

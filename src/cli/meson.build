@@ -21,7 +21,9 @@ gpubox_sources = cli_sources + files(
   'version.c',
 )
 
-gpubox_images_sources = cli_sources + files(
+gpubox_tools_sources = cli_sources + files(
+  'doctor.c',
+  'findings.c',
   'load.c',
   'login.c',
   'logout.c',

@@ -45,7 +45,7 @@ static void run_clear(struct run *run)
 static int pull(const struct arguments *args, struct error *err)
 {
     const char *platform = option_value(args, "platform");
-    autofree char *program = program_companion("gpubox-images", err);
+    autofree char *program = program_companion("gpubox-tools", err);
     AUTO(strlist) words = {0};
 
     if (!program)

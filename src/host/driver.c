@@ -114,22 +114,47 @@ static void adopt_folder(struct driver *driver, const char *folder)
         driver->prefix = path_parent(folder);
 }
 
-static int explain_missing(const struct driver *driver, const struct strlist *folders,
-                           struct error *err)
+static void add_usual_folders(struct strlist *folders)
 {
-    for (size_t i = 0; i < folders->count; i++) {
+    for (size_t i = 0; i < LENGTH(usual_folders); i++)
+        strlist_add(folders, usual_folders[i]);
+}
+
+char *driver_installed_version(const struct host *host)
+{
+    AUTO(strlist) folders = {0};
+    char *newest = NULL;
+
+    add_usual_folders(&folders);
+    add_cached_folders(host, &folders);
+    for (size_t i = 0; i < folders.count && !newest; i++) {
         AUTO(strlist) names = {0};
 
-        host_list(driver->host, folders->items[i], &names);
-        for (size_t j = 0; j < names.count; j++) {
-            const char *other = after_prefix(names.items[j], "libcuda.so.");
-            if (other && is_version(other) && version_major(other) > 1)
-                return fail(err, ESTALE,
-                            "the loaded kernel module is NVIDIA's %s, but the libraries are %s; "
-                            "reboot to finish the driver's upgrade",
-                            driver->version, other);
+        host_list(host, folders.items[i], &names);
+        for (size_t j = 0; j < names.count * LENGTH(key_libraries); j++) {
+            const char *rest = after_prefix(names.items[j / LENGTH(key_libraries)],
+                                            key_libraries[j % LENGTH(key_libraries)]);
+            const char *version = rest ? after_prefix(rest, ".so.") : NULL;
+
+            if (!version || !is_version(version) || version_major(version) <= 1 ||
+                (newest && version_compare(version, newest) <= 0))
+                continue;
+            free(newest);
+            newest = xstrdup(version);
         }
     }
+    return newest;
+}
+
+static int explain_missing(const struct driver *driver, struct error *err)
+{
+    autofree char *other = driver_installed_version(driver->host);
+
+    if (other)
+        return fail(err, ESTALE,
+                    "the loaded kernel module is NVIDIA's %s, but the libraries are %s; "
+                    "reboot to finish the driver's upgrade",
+                    driver->version, other);
     return fail(err, ENOENT,
                 "NVIDIA's kernel module %s is loaded, but libcuda.so.%s is missing; install the "
                 "driver's libraries, or run 'sudo ldconfig' if they are in a folder of their own",
@@ -153,14 +178,11 @@ int driver_find(const struct host *host, const char *version, struct driver *dri
     AUTO(strlist) folders = {0};
 
     *driver = (struct driver){host, version};
-    for (size_t i = 0; i < LENGTH(usual_folders); i++)
-        strlist_add(&folders, usual_folders[i]);
+    add_usual_folders(&folders);
     if (adopt_first(driver, &folders, 0))
         return 0;
     add_cached_folders(host, &folders);
-    return adopt_first(driver, &folders, LENGTH(usual_folders))
-               ? 0
-               : explain_missing(driver, &folders, err);
+    return adopt_first(driver, &folders, LENGTH(usual_folders)) ? 0 : explain_missing(driver, err);
 }
 
 void driver_clear(struct driver *driver)

@@ -16,6 +16,8 @@ struct driver {
 int driver_find(const struct host *host, const char *version, struct driver *driver,
                 struct error *err);
 void driver_clear(struct driver *driver);
+/* The newest version whose libraries are installed, whatever is loaded; or NULL. */
+char *driver_installed_version(const struct host *host);
 
 /* Each returns a path on the host, or NULL. */
 /* The file NAME.so.VERSION. */

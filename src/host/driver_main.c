@@ -1,18 +1,24 @@
-/* gpubox-nvml LIBRARY PCI_ADDRESS... prints, as JSON, what NVML says about those GPUs. */
+/* Loads one of the driver's libraries, and prints what it says as JSON:
+ *
+ *     gpubox-driver nvml LIBRARY PCI_ADDRESS...
+ *     gpubox-driver cuda LIBRARY
+ */
 #include <dlfcn.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "host/gpus.h"
 
-static void *nvml;
+static void *library;
 
 /* Each function returns 0 for success. A device is an opaque pointer. */
 #define CALL(name, parameters, ...)                                                                \
     __extension__({                                                                                \
-        int(*function) parameters = dlsym(nvml, name); /* NOLINT: a list takes no parentheses */   \
+        int(*function) parameters =                                                                \
+            dlsym(library, name); /* NOLINT: a list takes no parentheses */                        \
         function ? function(__VA_ARGS__) : -1;                                                     \
     })
 
@@ -72,12 +78,9 @@ static json_object *ask_gpu(const char *address)
     return answer;
 }
 
-static int ask(char **words, json_object *answers, struct error *err)
+static int ask_nvml(char **addresses, json_object *answers, struct error *err)
 {
     int cuda;
-
-    if (!(nvml = dlopen(words[0], RTLD_NOW)))
-        return fail(err, ENOENT, "cannot load NVML: %s", dlerror());
 
     int code = CALL("nvmlInit_v2", (void));
     if (code != 0)
@@ -86,10 +89,21 @@ static int ask(char **words, json_object *answers, struct error *err)
         add_version(answers, "cuda", cuda / 1000, cuda % 1000 / 10);
 
     json_object *gpus = json_object_new_array();
-    while (*++words)
-        json_object_array_add(gpus, ask_gpu(*words));
+    for (; *addresses; addresses++)
+        json_object_array_add(gpus, ask_gpu(*addresses));
     json_object_object_add(answers, "gpus", gpus);
     return 0;
+}
+
+static void ask_cuda(json_object *answers)
+{
+    int number;
+
+    json_set_int(answers, "code", CALL("cuInit", (unsigned), 0));
+    if (CALL("cuDriverGetVersion", (int *), &number) == 0)
+        add_version(answers, "version", number / 1000, number % 1000 / 10);
+    if (CALL("cuDeviceGetCount", (int *), &number) == 0)
+        json_set_int(answers, "devices", number);
 }
 
 int main(int argc, char **argv)
@@ -97,9 +111,13 @@ int main(int argc, char **argv)
     autojson json_object *answers = json_object_new_object();
     struct error err;
 
-    if (argc < 2)
+    if (argc < 3)
         return EXIT_FAILURE;
-    if (ask(argv + 1, answers, &err) < 0)
+    if (!(library = dlopen(argv[2], RTLD_NOW)))
+        json_set_string(answers, "error", dlerror());
+    else if (equal(argv[1], "cuda"))
+        ask_cuda(answers);
+    else if (ask_nvml(argv + 3, answers, &err) < 0)
         json_set_string(answers, "error", err.text);
     puts(json_compact(answers));
     return EXIT_SUCCESS;

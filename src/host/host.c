@@ -30,12 +30,22 @@ void host_clear(struct host *host)
     host->is_open = false;
 }
 
+void host_record(const struct host *host, const char *path, const char *data, size_t size)
+{
+    if (host->record && (data || !json_object_object_get_ex(host->record, path, NULL)))
+        json_object_object_add(host->record, path,
+                               data ? json_object_new_string_len(data, (int)size) : NULL);
+}
+
 bool host_read(const struct host *host, const char *path, struct buffer *out)
 {
     autoclose int fd = open_in_root(host->root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     struct error ignored;
 
-    return fd >= 0 && fd_read_all(fd, path, MAX_FILE, out, &ignored) == 0;
+    if (fd < 0 || fd_read_all(fd, path, MAX_FILE, out, &ignored) < 0)
+        return false;
+    host_record(host, path, out->data, out->size);
+    return true;
 }
 
 char *host_text(const struct host *host, const char *path)
@@ -47,6 +57,7 @@ char *host_text(const struct host *host, const char *path)
 
 bool host_stat(const struct host *host, const char *path, struct stat *st)
 {
+    host_record(host, path, NULL, 0);
     if (host->is_real)
         return stat(path, st) == 0;
 
@@ -76,6 +87,11 @@ void host_list(const struct host *host, const char *path, struct strlist *names)
     if (dir >= 0)
         directory_list(dir, ".", names, &ignored);
     strlist_sort(names);
+    host_record(host, path, NULL, 0);
+    for (size_t i = 0; host->record && i < names->count; i++) {
+        autofree char *inner = path_join(path, names->items[i]);
+        host_record(host, inner, NULL, 0);
+    }
 }
 
 char *host_locate(const struct host *host, const char *path)

@@ -5,13 +5,15 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
+#include "base/json.h"
 #include "base/strlist.h"
 
 struct host {
     bool is_open;
     int root;
     bool is_real;
-    bool may_run; /* its programs and libraries: it is real, or GPUBOX_SYSROOT_RUN=1 */
+    bool may_run;        /* its programs and libraries: it is real, or GPUBOX_SYSROOT_RUN=1 */
+    json_object *record; /* unless NULL, it gets each path that is looked at, with what was read */
 };
 
 /* `sysroot` is NULL for this machine. */
@@ -30,6 +32,9 @@ bool host_may_use(const struct host *host, const char *path);
 void host_list(const struct host *host, const char *path, struct strlist *names);
 /* The path under which this process can reach it, to mount it or run it. */
 char *host_locate(const struct host *host, const char *path);
+
+/* Notes a path in the record, with `data` as its content unless that is NULL. */
+void host_record(const struct host *host, const char *path, const char *data, size_t size);
 
 /* The value of the first line that reads "KEY: VALUE", or NULL. */
 char *field_of(const char *text, const char *key);

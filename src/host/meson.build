@@ -1,5 +1,6 @@
 core_sources += files(
   'driver.c',
+  'generation.c',
   'gpus.c',
   'host.c',
   'loader_cache.c',

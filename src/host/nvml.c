@@ -48,13 +48,14 @@ static void take_answer(json_object *answer, struct gpu *gpu)
 
 static json_object *ask(const char *library, const struct gpu_list *gpus, struct error *err)
 {
-    autofree char *program = program_companion("gpubox-nvml", err);
+    autofree char *program = program_companion("gpubox-driver", err);
     AUTO(strlist) words = {0};
     AUTO(buffer) output = {0};
 
     if (!program)
         return NULL;
     strlist_add(&words, program);
+    strlist_add(&words, "nvml");
     strlist_add(&words, library);
     for (size_t i = 0; i < gpus->count; i++)
         strlist_add(&words, gpus->items[i].address);

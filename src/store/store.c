@@ -25,13 +25,13 @@ static const struct {
     const char *name;
 } unfit_file_systems[] = {
     {0x6969, "NFS"},           {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
-    {0x19830326, "BeeGFS"},    {0x00c36400, "CephFS"}, {0x5346414f, "AFS"},
+    {0x19830326, "BeeGFS"},    {0x00c36400, "Ceph"},   {0x5346414f, "AFS"},
     {0xff534d42, "CIFS"},      {0xfe534d42, "SMB"},    {0x01021997, "9p"},
     {0x65735546, "FUSE"},      {0x4d44, "FAT"},        {0x2011bab0, "exFAT"},
     {0x794c7630, "overlayfs"}, {0xf15f, "eCryptfs"},   {0x858458f6, "ramfs"},
 };
 
-static char *choose_path(struct error *err)
+char *store_choose_path(struct error *err)
 {
     const char *chosen = getenv("GPUBOX_STORE"), *data = getenv("XDG_DATA_HOME");
     const char *home = getenv("HOME");
@@ -46,8 +46,15 @@ static char *choose_path(struct error *err)
     return NULL;
 }
 
-/* Judges the file system that holds `path`, or that would hold it. */
-static int check_file_system(const char *path, struct error *err)
+bool store_is_unfit_type(const char *type)
+{
+    for (size_t i = 0; i < LENGTH(unfit_file_systems); i++)
+        if (strncasecmp(type, unfit_file_systems[i].name, strlen(unfit_file_systems[i].name)) == 0)
+            return true;
+    return false;
+}
+
+int store_check_place(const char *path, uint64_t *room, struct error *err)
 {
     autofree char *existing = xasprintf("%s%s", *path == '/' ? "/" : "./", path);
     struct statfs fs;
@@ -63,6 +70,7 @@ static int check_file_system(const char *path, struct error *err)
             return fail(err, ENOTSUP,
                         "the store %s is on %s, which cannot hold containers; " CHOOSE_ANOTHER,
                         path, unfit_file_systems[i].name);
+    *room = fs.f_bavail * (uint64_t)fs.f_frsize;
     return 0;
 }
 
@@ -133,10 +141,10 @@ static int check_format(const struct store *store, struct error *err)
 
 int store_open(struct store *store, struct error *err)
 {
-    autofree char *path = choose_path(err);
+    autofree char *path = store_choose_path(err);
     struct stat st;
 
-    if (!path || check_file_system(path, err) < 0 ||
+    if (!path || store_check_place(path, &(uint64_t){0}, err) < 0 ||
         make_directories(AT_FDCWD, path, 0700, err) < 0)
         return -1;
 

@@ -1,6 +1,8 @@
 /* The directory that holds images, layers, containers and volumes. docs/store.md has its format. */
 #pragma once
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/file.h>
 
 #include "base/error.h"
@@ -13,6 +15,14 @@ struct store {
     char *path; /* absolute; NULL until it is open */
     int dir;
 };
+
+/* Where the caller's store is, or would be. */
+char *store_choose_path(struct error *err);
+/* Judges the file system that holds `path`, or that would hold it, and says how much room it has.
+ */
+int store_check_place(const char *path, uint64_t *room, struct error *err);
+/* The same judgement, of a type in /proc/mounts. */
+bool store_is_unfit_type(const char *type);
 
 /* Opens the caller's store, and makes it if there is none. */
 int store_open(struct store *store, struct error *err);

@@ -1,0 +1,83 @@
+/* The few daemons that rules ask about. No other process gets into a bundle. */
+#include <ctype.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "doctor/exam.h"
+
+/* As /proc cuts them, to 15 characters. */
+#define DAEMONS "dockerd rootlesskit nv-fabricmanage"
+/* Their other options may hold a proxy's password. */
+#define OPTIONS "--add-runtime --config-file --default-runtime --exec-opt"
+
+static void list_daemons(struct exam *exam)
+{
+    struct host unrecorded = exam->host;
+    AUTO(strlist) pids = {0};
+
+    unrecorded.record = NULL;
+    exam->pids = json_object_new_object();
+    host_list(&unrecorded, "/proc", &pids);
+    for (size_t i = 0; i < pids.count; i++) {
+        autofree char *path = xasprintf("/proc/%s/comm", pids.items[i]);
+        autofree char *name = isdigit(*pids.items[i]) ? host_text(&unrecorded, path) : NULL;
+
+        if (name && strlen(name) > 15)
+            name[15] = '\0';
+        if (is_one_of(name, DAEMONS) && !json_get_string(exam->pids, name) &&
+            exists(exam, "%s", path))
+            json_set_string(exam->pids, text_of(exam, "%s", path) ? name : "", pids.items[i]);
+    }
+}
+
+/* The program, and then OPTION=VALUE for the options that matter. */
+static char **read_arguments(struct exam *exam, const char *pid)
+{
+    const char *path = say(exam, "/proc/%s/cmdline", pid);
+    struct strlist words = {0};
+    AUTO(buffer) text = {0};
+    AUTO(buffer) kept = {0};
+
+    read_private(exam, path, &text);
+    for (size_t at = 0; at < text.size; at += strlen(text.data + at) + 1) {
+        const char *word = text.data + at;
+        autofree char *option = xstrndup(word, strcspn(word, "="));
+
+        if (is_one_of(word, OPTIONS) && at + strlen(word) + 1 < text.size)
+            strlist_adopt(&words, xasprintf("%s=%s", word, word + strlen(word) + 1));
+        else if (at == 0 || is_one_of(option, OPTIONS))
+            strlist_add(&words, word);
+    }
+    for (size_t i = 0; i < words.count; i++)
+        buffer_add(&kept, words.items[i], strlen(words.items[i]) + 1);
+    host_record(&exam->host, path, kept.data, kept.size);
+    return pool_keep_list(&exam->report.pool, &words);
+}
+
+static double read_start(struct exam *exam, const char *pid)
+{
+    enum {
+        START_FIELD = 20 /* after the name */
+    };
+    const char *boot = line_with(lines_about(exam, "/proc/stat", "btime"), "btime");
+    const char *stat = text_of(exam, "/proc/%s/stat", pid);
+    char **fields = split(exam, stat ? strrchr(stat, ')') : NULL, " ");
+
+    for (size_t i = 0; i <= START_FIELD; i++)
+        if (!fields[i] || !boot)
+            return 0;
+    return strtod(boot + strlen("btime"), NULL) +
+           strtod(fields[START_FIELD], NULL) / (double)sysconf(_SC_CLK_TCK);
+}
+
+bool find_process(struct exam *exam, const char *name, struct process *process)
+{
+    if (!exam->pids)
+        list_daemons(exam);
+
+    const char *pid = json_get_string(exam->pids, say(exam, "%.15s", name));
+    *process = (struct process){pid, pid ? read_arguments(exam, pid) : split(exam, NULL, ""),
+                                pid ? read_start(exam, pid) : 0};
+    return pid;
+}

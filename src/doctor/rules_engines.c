@@ -1,0 +1,338 @@
+/* Do Docker, containerd, CRI-O and NVIDIA's toolkit have settings that fit this machine? */
+#include <fnmatch.h>
+
+#include "doctor/host_rules.h"
+#include "engine/toolkit.h"
+
+#define HOOK "nvidia-container-runtime-hook"
+#define RUNTIME "nvidia-container-runtime"
+
+struct docker {
+    bool is_installed, is_rootless;
+    struct process daemon;
+    const char *path; /* of its settings */
+    json_object *settings;
+    struct error problem; /* with them */
+};
+
+static void docker_clear(struct docker *docker)
+{
+    json_object_put(docker->settings);
+}
+
+/* Reads a JSON file that may hold secrets, and keeps only some of its members. */
+static json_object *read_members(struct exam *exam, const char *path, const char *keys,
+                                 struct error *err)
+{
+    AUTO(buffer) text = {0};
+
+    if (!read_private(exam, path, &text) || !text.data[strspn(text.data, " \t\r\n")])
+        return NULL;
+
+    autojson json_object *all = json_parse(text.data, text.size, path, err);
+    json_object *kept = all ? json_object_new_object() : NULL, *member;
+    FOR_EACH (key, split(exam, all ? keys : NULL, " "))
+        if (json_object_object_get_ex(all, key, &member))
+            json_object_object_add(kept, key, json_object_get(member));
+
+    const char *record = kept ? json_compact(kept) : "not valid";
+    host_record(&exam->host, path, record, strlen(record));
+    return kept;
+}
+
+static const char *in_home(struct exam *exam, const char *name)
+{
+    const char *home = live_variable(exam, "HOME");
+
+    return say(exam, "%s/%s", home ? home : "/root", name);
+}
+
+static const char *docker_context(struct exam *exam)
+{
+    struct error ignored;
+    autojson json_object *client =
+        read_members(exam, in_home(exam, ".docker/config.json"), "currentContext", &ignored);
+    const char *context = json_get_string(client, "currentContext");
+
+    return context ? say(exam, "%s", context) : NULL;
+}
+
+static const char *daemon_option(const struct docker *docker, const char *start)
+{
+    const char *word = line_with(docker->daemon.arguments, start);
+
+    return word ? after_prefix(word, start) : NULL;
+}
+
+static struct docker find_docker(struct exam *exam)
+{
+    struct docker docker = {.path = "/etc/docker/daemon.json"};
+    struct process helper;
+
+    docker.is_installed =
+        find_process(exam, "dockerd", &docker.daemon) || program_path(exam, "dockerd");
+    docker.is_rootless =
+        equal(docker_context(exam), "rootless") || find_process(exam, "rootlesskit", &helper);
+    if (daemon_option(&docker, "--config-file="))
+        docker.path = daemon_option(&docker, "--config-file=");
+    else if (docker.is_rootless)
+        docker.path = in_home(exam, ".config/docker/daemon.json");
+    docker.settings = read_members(exam, docker.path, "runtimes default-runtime exec-opts features",
+                                   &docker.problem);
+    return docker;
+}
+
+static bool is_newer_than_daemon(struct exam *exam, const struct docker *docker, const char *path)
+{
+    struct stat st;
+
+    return docker->daemon.started > 0 && host_stat(&exam->host, path, &st) &&
+           (double)st.st_mtime > docker->daemon.started + 1;
+}
+
+/* The settings of TOML files that name a program or a folder. */
+#define PATH_KEYS                                                                                  \
+    "*|BinaryName *|runtime_path nvidia-container-cli|path nvidia-container-cli|root "             \
+    "nvidia-container-cli|ldconfig nvidia-ctk|path"
+
+static bool is_path_key(struct exam *exam, const char *key)
+{
+    FOR_EACH (pattern, split(exam, PATH_KEYS, " "))
+        if (fnmatch(pattern, key, 0) == 0)
+            return true;
+    return false;
+}
+
+/* containerd's file may hold a registry's password. */
+static int read_toml(struct exam *exam, const char *path, struct toml *toml, struct error *err)
+{
+    AUTO(buffer) text = {0};
+    AUTO(buffer) kept = {0};
+
+    if (!read_private(exam, path, &text))
+        return 0;
+
+    int result = toml_parse(text.data, text.size, path, toml, err);
+    buffer_printf(&kept, "%s", result < 0 ? "not valid" : "");
+    for (size_t i = 0; i < toml->count && result == 0; i++) {
+        const struct toml_entry *entry = &toml->entries[i];
+        if (!entry->value ||
+            (!is_path_key(exam, entry->key) && !ends_with(entry->key, "|no-cgroups")))
+            continue;
+        toml_print_key(&kept, entry->key);
+        buffer_printf(&kept, " = %s\n", json_compact(entry->value));
+    }
+    host_record(&exam->host, path, kept.data, kept.size);
+    return result;
+}
+
+static char **toml_files(struct exam *exam)
+{
+    struct strlist paths = {0};
+
+    strlist_split(&paths, TOOLKIT_SETTINGS " /etc/containerd/config.toml /etc/crio/crio.conf", " ");
+    FOR_EACH (folder, split(exam, "/etc/containerd/conf.d /etc/crio/crio.conf.d", " "))
+        FOR_EACH (name, names_in(exam, "%s", folder))
+            if (ends_with(name, ".toml") || ends_with(name, ".conf"))
+                strlist_adopt(&paths, path_join(folder, name));
+    return pool_keep_list(&exam->report.pool, &paths);
+}
+
+static void found_invalid(struct report *report, const char *path, const char *problem)
+{
+    found(report, SEVERITY_ERROR, "The engine will not start with %s as it is", path);
+    because(report, "%s", problem);
+    remedy(report, "sudoedit %s", quoted(report, path));
+}
+
+void engine_config_invalid(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    struct error problem;
+
+    if (docker.problem.code)
+        found_invalid(report, docker.path, docker.problem.text);
+    FOR_EACH (path, toml_files(exam)) {
+        AUTO(toml) toml = {0};
+        if (read_toml(exam, path, &toml, &problem) < 0)
+            found_invalid(report, path, problem.text);
+    }
+}
+
+static void check_path(struct exam *exam, const char *file, const char *key, const char *value)
+{
+    const char *path = is_empty(value) ? NULL : program_path(exam, value += *value == '@');
+
+    if (is_empty(value) || (path && live_node(exam, path).mode & 0111) ||
+        (!path && !exists(exam, "/usr/bin")))
+        return;
+    found(&exam->report, SEVERITY_ERROR, "%s names %s, which is %s", file, value,
+          path ? "not executable" : "not there");
+    because(&exam->report, "it is the value of %s", key);
+    remedy(&exam->report, "# install it, or correct the setting:");
+    remedy(&exam->report, "sudoedit %s", quoted(&exam->report, file));
+}
+
+void engine_path_missing(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    json_object *runtimes = json_get(docker.settings, "runtimes", json_type_object);
+    struct error ignored;
+
+    (void)report;
+    if (runtimes) {
+        json_object_object_foreach (runtimes, name, runtime)
+            check_path(exam, docker.path, say(exam, "runtimes.%s.path", name),
+                       json_get_string(runtime, "path"));
+    }
+    FOR_EACH (path, toml_files(exam)) {
+        AUTO(toml) toml = {0};
+        bool valid = read_toml(exam, path, &toml, &ignored) == 0;
+        const char *root = toml_get_string(&toml, "nvidia-container-cli|root");
+
+        for (size_t i = 0; i < toml.count && valid; i++) {
+            const char *key = toml.entries[i].key;
+            if (is_path_key(exam, key) && (is_empty(root) || !ends_with(key, "ldconfig")))
+                check_path(exam, path, strrchr(key, '|') + 1, toml_get_string(&toml, key));
+        }
+    }
+}
+
+void desktop_or_snap(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    const char *program =
+        docker.daemon.pid ? docker.daemon.arguments[0] : program_path(exam, "docker");
+
+    if (equal(docker_context(exam), "desktop-linux") && !exam->is_wsl) {
+        found(report, SEVERITY_WARNING,
+              "Docker Desktop runs containers in a virtual machine, which has no GPU");
+        because(report, "currentContext is desktop-linux in ~/.docker/config.json");
+        remedy(report, "docker context use default");
+    } else if (program && (after_prefix(program, "/snap/") || strstr(docker.path, "/snap/"))) {
+        found(report, SEVERITY_WARNING,
+              "Docker's snap is confined, and may not see the driver's libraries");
+        because(report, "it is %s", program);
+        remedy(report, "sudo snap remove docker");
+        remedy_install(exam, "docker.io");
+    }
+}
+
+static void remedy_restart(struct report *report, const struct docker *docker)
+{
+    remedy(report, "%s restart docker",
+           docker->is_rootless ? "systemctl --user" : "sudo systemctl");
+}
+
+void no_toolkit(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    const char *hook = program_path(exam, HOOK);
+
+    if (!docker.is_installed || was_found(report, "desktop-or-snap") ||
+        (hook && !is_newer_than_daemon(exam, &docker, hook)) ||
+        (exam->card_count == 0 && exam->gpus.count == 0) ||
+        (!hook && program_path(exam, "nvidia-cdi-hook")))
+        return;
+    found(report, SEVERITY_WARNING,
+          "'docker run --gpus' fails with \"could not select device driver\"");
+    because(
+        report, "%s",
+        hook ? say(exam, "%s is newer than dockerd, which looks for it only when it starts", hook)
+             : HOOK " is not on dockerd's PATH");
+    if (!hook)
+        remedy(report, "sudo gpubox configure docker");
+    remedy_restart(report, &docker);
+}
+
+void runtime_unregistered(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    json_object *runtimes = json_get(docker.settings, "runtimes", json_type_object);
+    const char *chosen = json_get_string(docker.settings, "default-runtime");
+    bool is_listed = json_get(runtimes, "nvidia", json_type_object) ||
+                     daemon_option(&docker, "--add-runtime=nvidia=");
+
+    if (docker.problem.code || strlist_contains(&exam->unread, docker.path) ||
+        was_found(report, "desktop-or-snap"))
+        return;
+    if (chosen && !equal(chosen, "runc") && !strchr(chosen, '.') &&
+        !json_get(runtimes, chosen, json_type_object) &&
+        !daemon_option(&docker, say(exam, "--add-runtime=%s=", chosen))) {
+        found(report, SEVERITY_ERROR,
+              "dockerd will not start: its default runtime, %s, is not registered", chosen);
+        because(report, "%s has no runtimes.%s", docker.path, chosen);
+    } else if (docker.is_installed && program_path(exam, RUNTIME) &&
+               !was_found(report, "no-toolkit") &&
+               (!is_listed || (runtimes && is_newer_than_daemon(exam, &docker, docker.path)))) {
+        found(report, SEVERITY_WARNING,
+              "'docker run --runtime=nvidia' fails with \"unknown or invalid runtime name\"");
+        because(report, "%s %s", docker.path,
+                is_listed ? "has changed since dockerd started" : "has no runtimes.nvidia");
+    } else {
+        return;
+    }
+    if (!is_listed)
+        remedy(report, "%sgpubox configure docker --config %s", docker.is_rootless ? "" : "sudo ",
+               quoted(report, docker.path));
+    remedy_restart(report, &docker);
+}
+
+/* gpubox needs no such switch, and tells systemd of the devices. */
+static bool has_nvidias_hook(struct exam *exam)
+{
+    const char *hook = program_path(exam, HOOK),
+               *program = hook ? real_path(exam, "%s", hook) : NULL;
+
+    return !program || !ends_with(program, "/gpubox");
+}
+
+void no_cgroups(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    AUTO(toml) toml = {0};
+    struct error ignored;
+
+    if (read_toml(exam, TOOLKIT_SETTINGS, &toml, &ignored) < 0 || !exists(exam, TOOLKIT_SETTINGS) ||
+        !docker.is_installed || !has_nvidias_hook(exam) ||
+        json_object_get_boolean(toml_get(&toml, "nvidia-container-cli|no-cgroups",
+                                         json_type_boolean)) == docker.is_rootless)
+        return;
+    found(report, SEVERITY_WARNING, "%s",
+          docker.is_rootless ? "Rootless Docker's GPU containers fail in bpf_prog_query"
+                             : "Docker's GPU containers fail with \"NVML: Unknown Error\"");
+    because(report, "no-cgroups is %s in " TOOLKIT_SETTINGS,
+            docker.is_rootless ? "not true" : "true");
+    remedy(report, "sudo nvidia-ctk config --in-place --set nvidia-container-cli.no-cgroups=%s",
+           docker.is_rootless ? "true" : "false");
+}
+
+void daemon_reload(struct exam *exam, struct report *report)
+{
+    AUTO(docker) docker = find_docker(exam);
+    const char *options = json_compact(json_get(docker.settings, "exec-opts", json_type_array));
+    bool by_systemd = strstr(options, "=systemd") ||
+                      daemon_option(&docker, "--exec-opt=native.cgroupdriver=systemd") ||
+                      (!strstr(options, "=cgroupfs") && exists(exam, "/run/systemd/system"));
+
+    if (!docker.is_installed || !by_systemd || exam->gpus.count == 0 || !program_path(exam, HOOK) ||
+        exists(exam, "/dev/char/195:255") || !has_nvidias_hook(exam))
+        return;
+    found(report, SEVERITY_WARNING,
+          "'systemctl daemon-reload' can take the GPU from Docker's running containers");
+    because(report,
+            "systemd manages their cgroups, and /dev/char has no links to the driver's nodes");
+    remedy(report, "sudo nvidia-ctk system create-dev-char-symlinks --create-all");
+    remedy(report, "# have that run at each boot, and pass the nodes with --device or CDI as well");
+}
+
+void selinux_devices(struct exam *exam, struct report *report)
+{
+    if (number_in(exam, "/sys/fs/selinux/enforce") != 1 ||
+        number_in(exam, "/sys/fs/selinux/booleans/container_use_devices") != 0)
+        return;
+    found(report, SEVERITY_WARNING,
+          "SELinux keeps Podman's and Docker's containers from the GPU's nodes");
+    because(report, "it is enforcing, and the boolean container_use_devices is off");
+    remedy(report, "sudo setsebool -P container_use_devices 1");
+}

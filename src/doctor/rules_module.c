@@ -1,0 +1,294 @@
+/* Would modprobe load the module, for this kernel and for the next one to boot? */
+#include "doctor/host_rules.h"
+#include "doctor/modules.h"
+
+#define SECURE_BOOT "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+
+static bool is_wanted(const struct exam *exam)
+{
+    return !exam->is_loaded && !exam->is_wsl && (exam->card_count > 0 || !exam->knows_pci);
+}
+
+static bool is_blocking(char **words, const char *module)
+{
+    const char *value = words[2] ? path_name(words[2]) : NULL;
+    const char *on_debian = after_prefix(words[1], "nvidia-current");
+
+    return (equal(words[1], module) || equal(on_debian, module + strlen("nvidia"))) &&
+           ((equal(words[0], "install") && is_one_of(value, "false true")) ||
+            (equal(words[0], "alias") && is_one_of(value, "off null")));
+}
+
+/* What keeps a module from loading, or NULL. */
+static const char *block_on(struct exam *exam, const char *module)
+{
+    FOR_EACH (name, split(exam, boot_option(exam, "module_blacklist"), ","))
+        if (equal(name, module) || (equal(name, "nvidia_uvm") && equal(module, "nvidia-uvm")))
+            return say(exam, "the kernel's command line: module_blacklist=%s", name);
+    return modprobe_setting(exam, is_blocking, module);
+}
+
+/* "blacklist" stops only the loading at boot, and some packages set it on purpose. */
+static const char *soft_block(struct exam *exam)
+{
+    FOR_EACH (option, split(exam, "modprobe.blacklist rd.driver.blacklist", " "))
+        FOR_EACH (name, split(exam, boot_option(exam, option), ","))
+            if (equal(name, "nvidia"))
+                return say(exam, "the kernel's command line: %s=nvidia", option);
+    return modprobe_setting(exam, is_blacklisting, "nvidia");
+}
+
+void module_blocked(struct exam *exam, struct report *report)
+{
+    const char *module = "nvidia", *block = block_on(exam, module);
+    bool is_loaded = exam->is_loaded;
+
+    if (!exam->is_loaded && !is_wanted(exam))
+        return;
+    if (!block && !is_loaded && exam->module.path)
+        block = soft_block(exam);
+    if (!block && (block = block_on(exam, module = "nvidia-uvm")))
+        is_loaded = exists(exam, "/dev/nvidia-uvm");
+    if (block) {
+        found(report, is_loaded ? SEVERITY_WARNING : SEVERITY_ERROR,
+              "A setting keeps the module %s from loading%s", module,
+              is_loaded ? " at the next boot" : "");
+        because(report, "%s", block);
+        remedy(report, "%s",
+               program_path(exam, "prime-select") ? "sudo prime-select on-demand"
+                                                  : "# remove that setting");
+        remedy_reboot(exam);
+    } else if (!exam->is_loaded && number_in(exam, "/proc/sys/kernel/modules_disabled") == 1) {
+        found(report, SEVERITY_ERROR,
+              "This kernel loads no more modules, and NVIDIA's is not loaded");
+        because(report, "/proc/sys/kernel/modules_disabled is 1");
+        remedy(report,
+               "printf 'nvidia\\nnvidia-uvm\\n' | sudo tee /etc/modules-load.d/nvidia.conf");
+        remedy(report, "sudo reboot");
+    }
+}
+
+static bool lacks_module(struct exam *exam, const char *kernel, const struct module *module)
+{
+    return kernel && !module->path && exists(exam, "%s", modules_folder(exam));
+}
+
+/* The first error in the log of a build that DKMS gave up, or NULL. */
+static const char *build_error(struct exam *exam)
+{
+    FOR_EACH (package, names_in(exam, "/var/lib/dkms")) {
+        FOR_EACH (version, names_in(exam, "/var/lib/dkms/%s",
+                                    after_prefix(package, "nvidia") ? package : "nvidia")) {
+            const char *path = say(exam, "/var/lib/dkms/%s/%s/build/make.log", package, version);
+            char **errors = lines_about(exam, path, "error:|Error |ERROR");
+            if (errors && *errors)
+                return say(exam, "%s: %s", path, *errors);
+        }
+    }
+    return NULL;
+}
+
+/* "... (x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1ubuntu1~22.04) 12.3.0, GNU ld ..." */
+static long kernels_gcc(struct exam *exam)
+{
+    const char *banner = text_of(exam, "/proc/version"),
+               *gcc = banner ? strstr(banner, "gcc") : NULL;
+    const char *version = gcc ? strstr(gcc, ") ") : NULL;
+
+    return version ? strtol(version + 2, NULL, 10) : 0;
+}
+
+void dkms_compiler(struct exam *exam, struct report *report)
+{
+    const char *error = is_wanted(exam) && lacks_module(exam, exam->kernel, &exam->module)
+                            ? build_error(exam)
+                            : NULL;
+    long gcc = error ? kernels_gcc(exam) : 0;
+
+    if (!error || !strstr(error, "unrecognized command"))
+        return;
+    found(report, SEVERITY_ERROR,
+          "The module could not be built, since the default compiler is older than the kernel's");
+    because(report, "%s", error);
+    if (gcc > 0) {
+        because(report, "the kernel was built with gcc %ld", gcc);
+        remedy_install(exam, say(exam, "gcc-%ld", gcc));
+    }
+    remedy(report, "sudo CC=%s %s %s", gcc > 0 ? say(exam, "gcc-%ld", gcc) : "NEWER_GCC",
+           exam->distribution->rebuild_modules, quoted(report, exam->kernel));
+    remedy(report, "sudo modprobe nvidia");
+}
+
+void no_module_for_kernel(struct exam *exam, struct report *report)
+{
+    const char *other = NULL;
+
+    if (!is_wanted(exam) || !lacks_module(exam, exam->kernel, &exam->module) ||
+        was_found(report, "dkms-compiler"))
+        return;
+    FOR_EACH (kernel, names_in(exam, "%s", modules_folder(exam)))
+        other = module_find(exam, kernel, "").path ? kernel : other;
+    if (!other && !exam->library_version)
+        return;
+
+    const char *error = build_error(exam);
+    found(report, SEVERITY_ERROR, "NVIDIA's module has not been built for the running kernel, %s",
+          exam->kernel);
+    if (other)
+        because(report, "there is one for %s", other);
+    else
+        because(report, "the libraries of %s are installed, and no kernel has the module",
+                exam->library_version);
+    if (!exists(exam, "/lib/modules/%s/build", exam->kernel))
+        because(report, "this kernel's headers are not installed");
+    if (error) {
+        because(report, "%s", error);
+        remedy(report, "# if the build fails again, upgrade the driver or boot an older kernel");
+    }
+    remedy_build(exam, exam->kernel);
+    remedy(report, "sudo modprobe nvidia");
+}
+
+void driver_missing(struct exam *exam, struct report *report)
+{
+    if (!is_wanted(exam) || exam->module.path || exam->library_version || exam->card_count == 0)
+        return;
+    found(report, SEVERITY_ERROR, "NVIDIA's driver is not installed");
+    because(report, "there is %s, and neither a kernel module nor a libcuda", exam->cards[0].name);
+    remedy_driver(exam);
+}
+
+/* Modules that keep to RHEL's stable interface serve other kernels from weak-updates. */
+static bool is_for_other_kernel(const struct module *module, const char *kernel)
+{
+    return module->built_for && !equal(module->built_for, kernel) &&
+           !strstr(module->path, "weak-updates");
+}
+
+void module_wrong_kernel(struct exam *exam, struct report *report)
+{
+    if (!is_wanted(exam) || !is_for_other_kernel(&exam->module, exam->kernel))
+        return;
+    found(report, SEVERITY_ERROR, "NVIDIA's module was built for another kernel");
+    because(report, "%s is for %s, and %s is running", exam->module.path, exam->module.built_for,
+            exam->kernel);
+    remedy(report, "sudo rm %s", quoted(report, exam->module.path));
+    remedy_build(exam, exam->kernel);
+}
+
+void module_unlisted(struct exam *exam, struct report *report)
+{
+    if (!is_wanted(exam) || !exam->module.is_unlisted)
+        return;
+    found(report, SEVERITY_ERROR, "modprobe does not know of NVIDIA's module");
+    because(report, "%s is not in modules.dep", exam->module.path);
+    remedy(report, "sudo depmod && sudo modprobe nvidia");
+}
+
+static bool has_firmware(struct exam *exam, const char *folder)
+{
+    FOR_EACH (name, names_in(exam, "%s/nvidia/%s", folder, exam->version))
+        if (after_prefix(name, "gsp") &&
+            exists(exam, "%s/nvidia/%s/%s", folder, exam->version, name))
+            return true;
+    return false;
+}
+
+void firmware_missing(struct exam *exam, struct report *report)
+{
+    const char *own = text_of(exam, "/sys/module/firmware_class/parameters/path");
+    const char *folders =
+        say(exam,
+            "/lib/firmware:/usr/lib/firmware:/lib/firmware/updates:/lib/firmware/%1$s:"
+            "/lib/firmware/updates/%1$s:%2$s:%3$s/firmware",
+            exam->kernel ? exam->kernel : "", own ? own : "",
+            exam->driver.prefix ? exam->driver.prefix : "");
+
+    if (!equal(exam->flavour, "open") || !equal(exam->version, exam->library_version) ||
+        exam->is_container ||
+        (!exists(exam, "/lib/firmware") && !exists(exam, "/usr/lib/firmware")))
+        return;
+    FOR_EACH (folder, split(exam, folders, ":"))
+        if (has_firmware(exam, folder))
+            return;
+    found(report, SEVERITY_ERROR, "The firmware that the open module starts a GPU with is missing");
+    because(report, "there is no /lib/firmware/nvidia/%s/gsp*.bin", exam->version);
+    remedy(report, "# install the driver's firmware package, at version %s", exam->version);
+}
+
+void secure_boot(struct exam *exam, struct report *report)
+{
+    AUTO(buffer) variable = {0};
+    const char *lockdown = is_wanted(exam) ? text_of(exam, "/sys/kernel/security/lockdown") : NULL;
+    const char *sign = NULL;
+
+    if (!is_wanted(exam) || (!exam->module.path && !exam->library_version))
+        return;
+    if (host_read(&exam->host, SECURE_BOOT, &variable) && variable.size &&
+        variable.data[variable.size - 1] == 1)
+        sign = "Secure Boot is on";
+    else if (equal(text_of(exam, "/sys/module/module/parameters/sig_enforce"), "Y"))
+        sign = "module.sig_enforce is on";
+    else if (lockdown && !strstr(lockdown, "[none]"))
+        sign = "the kernel is locked down";
+    if (!sign)
+        return;
+    found(report, SEVERITY_ERROR,
+          "The kernel takes only signed modules, and has not taken NVIDIA's");
+    because(report, "%s, and the module is installed but not loaded", sign);
+    because_of_log(exam, "rejected");
+    remedy(report, "sudo mokutil --import %s", exam->distribution->certificate);
+    remedy(report, "# reboot, and at the console choose 'Enroll MOK'");
+}
+
+void module_not_loaded(struct exam *exam, struct report *report)
+{
+    if (!is_wanted(exam) || (!exam->module.path && !exam->library_version) ||
+        !exists(exam, "/proc"))
+        return;
+    found(report, SEVERITY_ERROR, "NVIDIA's kernel module is installed, but not loaded");
+    because(report, NVIDIA_PROC " is absent");
+    because_of_log(exam, "");
+    remedy(report, "sudo modprobe nvidia && sudo nvidia-smi");
+}
+
+void uvm_module_missing(struct exam *exam, struct report *report)
+{
+    if (!exam->module.path || exists(exam, "/dev/nvidia-uvm") ||
+        major_of(exam, "nvidia-uvm") >= 0 || module_find(exam, exam->kernel, "-uvm").path)
+        return;
+    found(report, SEVERITY_ERROR, "The module nvidia-uvm, which CUDA needs, is not installed");
+    because(report, "there is %s, and no nvidia-uvm for that kernel", exam->module.path);
+    remedy_driver(exam);
+}
+
+/* A driver that no kernel has on the disk is loaded by other means, as on GKE. */
+void next_boot(struct exam *exam, struct report *report)
+{
+    const char *kernel = exam->next_kernel;
+    struct module next =
+        exam->is_loaded && kernel ? module_find(exam, kernel, "") : (struct module){0};
+    bool is_managed = exam->module.path || line_with(names_in(exam, "/var/lib/dkms"), "nvidia");
+
+    if (!exam->is_loaded || !kernel || (!is_managed && !next.path))
+        return;
+    module_read_info(exam, &next, kernel, false);
+    if (next.path && !next.is_unlisted && !is_for_other_kernel(&next, kernel) &&
+        (!next.version || !equal(exam->version, exam->library_version) ||
+         equal(next.version, exam->version)))
+        return;
+    found(report, SEVERITY_WARNING, "The GPU will not work after the next boot, into %s", kernel);
+    if (!next.path)
+        because(report, "%s/%s has no nvidia module", modules_folder(exam), kernel);
+    else if (next.is_unlisted)
+        because(report, "%s is not in modules.dep", next.path);
+    else if (is_for_other_kernel(&next, kernel))
+        because(report, "%s was built for %s", next.path, next.built_for);
+    else
+        because(report, "%s is %s, and the libraries are %s", next.path, next.version,
+                exam->version);
+    if (next.is_unlisted)
+        remedy(report, "sudo depmod %s", quoted(report, kernel));
+    else
+        remedy_build(exam, kernel);
+}

@@ -1,0 +1,1 @@
+heavy_sources += files('cdi_read.c')

@@ -1,0 +1,3 @@
+#pragma once
+
+#define TOOLKIT_SETTINGS "/etc/nvidia-container-runtime/config.toml"
