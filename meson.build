@@ -59,6 +59,7 @@ subdir('src/gpu')
 subdir('src/sandbox')
 subdir('src/engine')
 subdir('src/doctor')
+subdir('src/check')
 
 core_library = static_library(
   'core',

@@ -22,6 +22,7 @@ gpubox_sources = cli_sources + files(
 )
 
 gpubox_tools_sources = cli_sources + files(
+  'check.c',
   'doctor.c',
   'findings.c',
   'load.c',

@@ -1,10 +1,10 @@
 #include "gpu/compat.h"
 
-#include <elf.h>
 #include <fnmatch.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/elf.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "host/version.h"
@@ -15,47 +15,28 @@
 #define WITHOUT_A_NOTE "{\"device\": [1, 2, 7, 8, 9, 10, 11, 12, 13, 14]}"
 
 enum {
-    MAX_SECTIONS = 256,
-    MAX_NOTE = 4096,
     MAX_LIBRARIES = 64
 };
 
-/* The note .note.cuda.fwd_compatibility holds JSON that lists driver branches and brands. */
-static json_object *read_note(int fd, const Elf64_Shdr *section)
-{
-    struct {
-        Elf64_Nhdr header;
-        char owner[(sizeof NOTE_OWNER + 3) / 4 * 4];
-        char text[MAX_NOTE];
-    } note = {0};
-    struct error ignored;
-
-    if (section->sh_type != SHT_NOTE || section->sh_size >= sizeof note ||
-        pread(fd, &note, section->sh_size, (off_t)section->sh_offset) < 0 ||
-        memcmp(note.owner, NOTE_OWNER, sizeof NOTE_OWNER) != 0)
-        return NULL;
-    return json_parse(note.text, strlen(note.text), "the note", &ignored);
-}
-
+/* The note holds JSON that lists driver branches and brands. */
 static json_object *read_terms(const struct tree *image, const char *path)
 {
+    const size_t start = sizeof(Elf64_Nhdr) + (sizeof NOTE_OWNER + 3) / 4 * 4;
     struct error ignored;
     autoclose int fd = tree_open(image, path, &ignored);
-    Elf64_Ehdr file = {0};
-    Elf64_Shdr section;
+    AUTO(elf) elf = {0};
+    AUTO(buffer) note = {0};
 
-    if (fd < 0 || pread(fd, &file, sizeof file, 0) < 0 ||
-        memcmp(file.e_ident, ELFMAG, SELFMAG) != 0)
+    if (fd < 0 || elf_open(&elf, fd) != ELF_SOUND)
         return NULL;
-    for (size_t i = 0; i < file.e_shnum && i < MAX_SECTIONS &&
-                       pread(fd, &section, sizeof section,
-                             (off_t)(file.e_shoff + i * sizeof section)) == sizeof section;
-         i++) {
-        json_object *note = read_note(fd, &section);
-        if (note)
-            return note;
-    }
-    return json_tokener_parse(WITHOUT_A_NOTE);
+
+    const Elf64_Shdr *section = elf_section(&elf, ".note.cuda.fwd_compatibility");
+    if (!section)
+        return json_tokener_parse(WITHOUT_A_NOTE);
+    if (section->sh_size <= start ||
+        !elf_read(&elf, section->sh_offset + start, section->sh_size - start, &note))
+        return NULL;
+    return json_parse(note.data, strlen(note.data), "the note", &ignored);
 }
 
 static bool admits(json_object *terms, const char *key, int64_t value)
