@@ -28,7 +28,8 @@ hello:
 test:
 	@scripts/install-packages build test
 	@$(MAKE) --no-print-directory all
-	@ninja -C build test-programs
+	@meson setup --reconfigure build >/dev/null # it may not have seen those packages
+	@ninja -C build all test-programs
 	$(PYTEST) -m 'not full and not gpu'
 
 # Every test that needs no GPU, on a build with AddressSanitizer and UndefinedBehaviorSanitizer,

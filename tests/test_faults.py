@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support.box import BUILD, wait_until
+from support.box import BUILD, is_alive, wait_until
 from support.images import Image, Layer, digest_of, shell_image
 
 MIB = 1 << 20
@@ -222,3 +222,11 @@ def test_the_pipeline_under_threadsanitizer(box, front, large):
     box("load", input=(box.home / "saved.tar").read_bytes())
     broken = front(on_large(large, lambda request: request.forward(change=lambda b: b[::-1]), {3}))
     box("pull", f"{broken.host}/large", status=1)
+
+
+def test_the_pull_of_a_killed_run_ends_too(box, front, large):
+    server = front(lambda request: request.is_blob and time.sleep(30))
+    with box.start("run", f"{server.host}/large") as run:
+        wait_until(lambda: any("/blobs/" in path for path, _ in server.requests), "it pulls")
+        run.kill()
+    wait_until(lambda: not is_alive(f"{server.host}/large"), "the pull is gone", 5)

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from support.box import BUILD, ROOT
+from support.elves import make_elf
 from support.hosts import LAYOUTS, TRIPLET, Host, uuid_of
 from support.images import Layer, shell_image
 
@@ -244,8 +245,7 @@ def test_a_driver_newer_than_our_table_is_asked_for_its_cuda(shell, host):
 def compat_library(note):
     """An ELF file with nothing but, if there is one, the note on where it works."""
     body = struct.pack("<III20s", 19, len(note), 0, b"NVIDIA Corporation") + note.encode()
-    header = struct.pack("<4s36xQ12xHH", b"\x7fELF", 64, bool(note), 0)
-    return header + struct.pack("<4xI16xQQ24x", 7, 128, len(body)) + body
+    return make_elf({".note.cuda.fwd_compatibility": body} if note else {})
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def test_the_filter(any_box):
     assert answers == {
         **dict.fromkeys(["unshare", "keyctl", "io_uring", "tiocsti", "open_setuid"], "EPERM"),
         **dict.fromkeys(["clone3", "fchmodat2"], "ENOSYS"),
+        "open_stray_mode": "ok",
     }
 
 

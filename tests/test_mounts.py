@@ -97,3 +97,14 @@ def test_an_images_links_lead_nowhere_on_the_host(any_box):
     script = "whoami; touch /data/v/file here; test -c /dev/null; test -d /proc/self"
     assert any_box.sh(script, "-v", "./volume:/data/v", "-w", "/work/new") == "root\n"
     assert os.listdir(outside) == ["passwd"]
+
+
+def test_volumes_with_no_name(box):
+    box.load(
+        shell_image(Volumes={"/image": {}, "/out/inner": {}, "/proc/x": {}, "/": {}, "bad": {}})
+    )
+    out = box.write("out/inner/file", "").parents[1]
+    script = "touch /image/a /own/a; ! touch /a 2>&-; ! touch /out/inner/a 2>&-"
+    box.sh(script + " && ! test -e /a", "--read-only", "-v", "/own", "-v", f"{out}:/out:ro")
+    assert not (out / "inner/a").exists()
+    box.sh("touch /a; ! touch /own/a 2>&-", "--mount", "type=volume,dst=/own,readonly")

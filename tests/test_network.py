@@ -11,9 +11,9 @@ from support.images import shell_image
 MACHINE, NEIGHBOUR = "10.9.0.2", "10.9.0.1"
 # Answers every query with 10.9.0.1.
 RESOLVER = """
-import socket
+import socket, sys
 server = socket.socket(type=socket.SOCK_DGRAM)
-server.bind(("127.0.0.53", 53))
+server.bind((sys.argv[1], 53))
 print(flush=True)
 while True:
     query, client = server.recvfrom(512)
@@ -35,7 +35,7 @@ class Lan:
     def __init__(self, box, machine, neighbour):
         self.box, self.machine, self.neighbour = box, machine, neighbour
         self.processes = []
-        resolvers = box.write("resolv.conf", "nameserver 127.0.0.53\nsearch lab.test\n")
+        resolvers = box.write("resolv.conf", "nameserver 127.0.0.53\n")
         machine.sh(f"""
             ip link add lan type veth peer name lan netns {neighbour.process.pid}
             ip address add {MACHINE}/24 dev lan; ip link set lan up
@@ -81,9 +81,11 @@ def lan(any_box, namespaces):
         process.communicate()
 
 
-def test_outbound_connections_and_dns_through_a_loopback_resolver(lan):
+@pytest.mark.parametrize("resolver", ["127.0.0.53", NEIGHBOUR])
+def test_outbound_connections_and_dns(lan, resolver):
+    lan.box.write("resolv.conf", f"nameserver {resolver}\nsearch lab.test\n")
     lan.serve(lan.neighbour, LISTENER, NEIGHBOUR)
-    lan.serve(lan.machine, RESOLVER)
+    lan.serve(lan.neighbour if resolver == NEIGHBOUR else lan.machine, RESOLVER, resolver)
     script = "nslookup -type=a neighbour.test | grep -o 10.9.0.1; sleep 1 | nc 10.9.0.1 7000"
     result = lan.run(script + "; grep -c lab.test /etc/resolv.conf")
     assert (result.stdout, result.stderr) == ("10.9.0.1\nhello1\n", "")

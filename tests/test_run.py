@@ -260,3 +260,22 @@ def test_apt_installs_packages_that_add_users_and_set_setuid_bits(box, scratch):
     box.load(Image(gzip.decompress(base.path.read_bytes()), accounts, compression=None))
     script = "apt-get install -y /p.deb >&2; helper; stat -c %a /usr/bin/helper; id -un daemon1"
     assert box.sh(script, "-v", f"{scratch}/p.deb:/p.deb") == "works\n755\ndaemon1\n"
+
+
+def test_a_switch_of_user_gives_no_more_than_u_does(any_box):
+    any_box.load(shell_image(Layer().file("probe", (BUILD / "tests/probe").read_bytes(), 0o755)))
+    show = ["grep", "CapEff", "/proc/self/status"]
+    switched = any_box(*RUN, "test", "/probe", "become", "1000", *show).stdout
+    assert switched == any_box(*RUN, "-u", "1000", "test", *show).stdout
+    assert (
+        any_box(*RUN, "test", "/probe", "become", "0", *show).stdout
+        == any_box(*RUN, "test", *show).stdout
+    )
+    refused = any_box(*RUN, "-u", "1000", "test", "/probe", "become", "0", "id", status=1)
+    assert "not permitted" in refused.stderr
+
+
+def test_under_sudo_a_switched_user_writes_to_anothers_volume(root_box, box):
+    root_box.load(shell_image(Layer().file("probe", (BUILD / "tests/probe").read_bytes(), 0o755)))
+    root_box.sh("/probe become 1000 sh -c 'touch /out/made'", "-v", f"{box.home}:/out")
+    assert (box.home / "made").exists()

@@ -193,3 +193,12 @@ def test_a_store_on_an_unfit_file_system_is_refused_before_it_is_made(box, names
     box.enter(holder)
     assert "is on ramfs" in box("pull", "localhost:9/a", status=1).stderr
     assert holder.sh(f"ls {box.home}") == ""
+
+
+def test_prune_spares_an_image_whose_description_is_damaged(shell):
+    before = shell.contents()
+    next(shell.store.glob("images/*/image.json")).write_text("{")
+    shell("prune", "--all")
+    assert shell.contents() == before
+    assert "image test" in shell("prune", "--all", "--local").stdout
+    assert not [item for item in shell.contents() if item.startswith(("layers", "images"))]

@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -54,32 +54,38 @@ char *program_companion(const char *name, struct error *err)
     return NULL;
 }
 
+/* Returns only if it fails. */
+static void become(const char *const argv[], const int stdio[3], pid_t parent)
+{
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    reset_signals();
+    for (int fd = 0; fd < 3; fd++)
+        if (dup2(stdio[fd] < 0 ? null : stdio[fd], fd) < 0)
+            return;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+        execvp(argv[0], (char *const *)argv);
+}
+
 pid_t process_start(const char *const argv[], const int stdio[3], struct error *err)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    pid_t pid;
+    int ends[2], code = 0;
 
-    posix_spawn_file_actions_init(&actions);
-    for (int fd = 0; fd < 3; fd++) {
-        if (stdio[fd] < 0)
-            posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-        else
-            posix_spawn_file_actions_adddup2(&actions, stdio[fd], fd);
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(err, "cannot run %s", argv[0]);
+
+    autoclose int failure = ends[0];
+    pid_t parent = getpid(), pid = fork();
+    if (pid == 0) {
+        become(argv, stdio, parent);
+        _exit(fd_write_all(ends[1], &errno, sizeof errno));
     }
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-    int code = posix_spawnp(&pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    errno = code;
-    return code ? fail_errno(err, "cannot run %s", argv[0]) : pid;
+    close_fd(&ends[1]);
+    if (pid > 0 && TEMP_FAILURE_RETRY(read(failure, &code, sizeof code)) > 0) {
+        process_wait(pid);
+        errno = code;
+    }
+    return pid < 0 || code ? fail_errno(err, "cannot run %s", argv[0]) : pid;
 }
 
 int process_exit_status(int wait_status)

@@ -13,7 +13,7 @@ char *program_find(const char *name);
 char *program_companion(const char *name, struct error *err);
 
 /* Starts argv[0], looked up on PATH, with default signal handling. Its descriptors 0, 1 and 2 are
- * copies of `stdio`, where -1 means /dev/null. */
+ * copies of `stdio`, where -1 means /dev/null. It dies with the calling thread. */
 pid_t process_start(const char *const argv[], const int stdio[3], struct error *err);
 /* Waits for a child, and returns its status as process_exit_status() gives it. */
 int process_wait(pid_t pid);

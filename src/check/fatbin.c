@@ -18,14 +18,12 @@ enum {
     MAX_STEPS = 1000000,
     MAX_TARGETS = 256,
     MAX_STUB = 8192,
+    LEAST_KERNEL = 1500, /* the bytes of a cubin that has one */
     MAX_EMPTY_PTX = 96,
     MAX_SAMPLE = 1 << 20,
     /* A library has a few kernels for GPUs that it does not serve, and more for some than for
      * others. Code counts from this fraction of its largest target. */
-    STRAY_FRACTION = 25,
-    /* Some libraries keep their code outside the section. */
-    HOLLOW_FROM = 16 << 20,
-    HOLLOW_FRACTION = 2000
+    STRAY_FRACTION = 25
 };
 
 struct container {
@@ -118,8 +116,10 @@ static bool is_empty_entry(const struct walk *walk, const struct entry *entry, u
 
     if (entry->kind == KIND_PTX)
         return entry->plain_size > 0 && entry->plain_size <= MAX_EMPTY_PTX;
-    return !entry->packed_size && entry->size <= MAX_STUB &&
-           elf_read(walk->elf, payload, entry->size, &cubin) && after_prefix(cubin.data, ELFMAG) &&
+    if (entry->packed_size)
+        return entry->plain_size > 0 && entry->plain_size < LEAST_KERNEL;
+    return entry->size <= MAX_STUB && elf_read(walk->elf, payload, entry->size, &cubin) &&
+           after_prefix(cubin.data, ELFMAG) &&
            memmem(cubin.data, cubin.size, ".shstrtab", strlen(".shstrtab")) &&
            !memmem(cubin.data, cubin.size, ".text.", strlen(".text."));
 }
@@ -191,8 +191,7 @@ void code_add_file(struct code *code, const struct elf *elf)
     AUTO(code) own = {0};
     struct walk walk = {elf, &own};
 
-    if (!section || (elf->size > HOLLOW_FROM && section->sh_size < elf->size / HOLLOW_FRACTION &&
-                     elf_section(elf, ".ldata")))
+    if (!section)
         return;
     code->damaged |=
         !walk_containers(&walk, section->sh_offset, section->sh_offset + section->sh_size) ||

@@ -6,6 +6,11 @@
 #include "base/cleanup.h"
 #include "host/version.h"
 
+enum {
+    HOLLOW_FROM = 16 << 20,
+    HOLLOW_FRACTION = 1000
+};
+
 /* NVIDIA's libraries, by the start of their files' names, and the wheels that they come in. */
 static const struct library {
     const char *start, *name, *packages;
@@ -86,7 +91,8 @@ const char *survey_package(const struct survey *survey, const char *patterns, co
 
         if (!version || (site && rest != strrchr(path, '/')))
             continue;
-        *strrchr(name, '.') = *version++ = '\0';
+        *strrchr(name, '.') = '\0';
+        *version++ = '\0';
         FOR_EACH (pattern, wanted)
             if (fnmatch(pattern, name, FNM_CASEFOLD) == 0 && *version >= '0' && *version <= '9')
                 return pool_printf(survey->pool, "%.*s", (int)strcspn(version, "-"), version);
@@ -127,6 +133,14 @@ static void note_runtime(struct part *part, const char *name)
         part->cuda = version ? cuda : cuda / 10 * 10;
 }
 
+/* cuFFT keeps all but a stub of its code outside the section, where we cannot judge it. */
+static bool is_hollow(const struct elf *elf)
+{
+    const Elf64_Shdr *section = elf_section(elf, ".nv_fatbin");
+
+    return section && elf->size > HOLLOW_FROM && section->sh_size < elf->size / HOLLOW_FRACTION;
+}
+
 /* `part` is NULL for a file that is a part by itself if it has GPU code. */
 static void read_file(struct survey *survey, struct part *part, const char *path)
 {
@@ -137,7 +151,7 @@ static void read_file(struct survey *survey, struct part *part, const char *path
     AUTO(code) code = {0};
     enum elf_state state = fd < 0 ? ELF_OTHER : elf_open(&elf, fd);
 
-    if (state == ELF_SOUND)
+    if (state == ELF_SOUND && !(library_of(path) && is_hollow(&elf)))
         code_add_file(part ? &part->code : &code, &elf);
     if (!part && (code.count > 0 || code.damaged || state == ELF_DAMAGED)) {
         part = survey_part(survey, PART_PROGRAM, path, path);

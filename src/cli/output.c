@@ -19,9 +19,31 @@ void print_notice(const char *format, ...)
     fprintf(stderr, "gpubox: %s\n", make_printable(message));
 }
 
+/* The length of the UTF-8 character at `text`, or 0. */
+static size_t character_length(const unsigned char *text)
+{
+    size_t length = *text < 0x80 ? 1 : *text < 0xc2 ? 0 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
+    unsigned code = *text & 0x7fu >> length;
+
+    for (size_t i = 1; i < length; i++) {
+        if (text[i] >> 6 != 2)
+            return 0;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+    if (length == 3)
+        return code >= 0x800 && code >> 11 != 0x1b ? length : 0;
+    return length < 4 || (*text < 0xf5 && code >= 0x10000 && code < 0x110000) ? length : 0;
+}
+
+/* A file's name is any bytes, and JSON is UTF-8. */
 void print_json(json_object *object)
 {
-    puts(json_pretty(object));
+    autofree char *text = xstrdup(json_pretty(object));
+
+    for (char *next = text; *next; next += character_length((unsigned char *)next))
+        if (character_length((unsigned char *)next) == 0)
+            *next = '?';
+    puts(text);
 }
 
 void print_table(const struct strlist *cells, size_t columns)

@@ -20,6 +20,7 @@ static struct meter {
     double started, sampled, rate;
     uint64_t received;
     bool reported[MAX_LAYERS];
+    bool told_of_waiting;
     int live_lines; /* that the next frame draws over */
 } meter;
 
@@ -95,6 +96,11 @@ void show_progress(const struct transfer *transfers, size_t count, bool ended)
 
         received += transfer->received;
         total += state == TRANSFER_PRESENT ? 0 : transfer->blob.size;
+        if (state == TRANSFER_WAITING && !is_live_terminal(STDERR_FILENO) &&
+            clock_now() - meter.started > 2 && !meter.told_of_waiting) {
+            buffer_printf(&frame, "%.12s waits for another pull\n", transfer->blob.digest.hex);
+            meter.told_of_waiting = true;
+        }
         if (state < TRANSFER_DONE || meter.reported[i])
             continue;
         meter.reported[i] = true;

@@ -70,7 +70,7 @@ static int collect(const struct arguments *args, struct listing *listing, struct
         if (prune_image(args, listing, images->items[i].key.hex, removed, err) < 0)
             return -1;
     for (size_t i = 0; i < images->unreadable.count; i++)
-        if (collect_image(&listing->store, images->unreadable.items[i], &listing->names, err) < 0)
+        if (prune_image(args, listing, images->unreadable.items[i], removed, err) < 0)
             return -1;
     return collect_layers(&listing->store, NULL, err);
 }

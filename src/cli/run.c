@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -17,6 +18,10 @@
 #include "store/platform.h"
 #include "store/volume.h"
 
+enum {
+    BRIEF_SECONDS = 20
+};
+
 struct run {
     const struct arguments *args;
     struct store store;
@@ -25,6 +30,7 @@ struct run {
     struct image_files files;
     struct container container;
     struct sandbox sandbox;
+    bool has_gpu, was_pulled;
 };
 
 static void release_image(struct run *run)
@@ -113,7 +119,42 @@ static int find_image(struct run *run, struct error *err)
             return -1;
     }
     release_image(run);
+    run->was_pulled = true;
     return pull(run->args, err) < 0 ? -1 : hold_image(run, err);
+}
+
+/* The one line of `gpubox COMMAND --brief`, or NULL if it has nothing to say. */
+static char *ask_briefly(const char *command, const char *operand)
+{
+    AUTO(buffer) line = {0};
+    struct error ignored;
+    autofree char *program = program_companion("gpubox-tools", &ignored);
+
+    if (program)
+        process_capture((const char *[]){program, command, "--brief", operand, NULL}, NULL,
+                        BRIEF_SECONDS, &line, &ignored);
+    return line.size > 0 ? xstrdup(trim(line.data)) : NULL;
+}
+
+static void tell_if_unfit(const struct run *run)
+{
+    autofree char *reason = run->has_gpu ? ask_briefly("check", run->image.key.hex) : NULL;
+
+    if (reason)
+        print_notice("this image cannot use the GPU here: %s", reason);
+}
+
+/* The doctor looks deeper than the plan, which must be quick. */
+static int go_without_gpu(const struct run *run, const struct gpu_plan *plan, struct error *err)
+{
+    const char *wanted = option_value(run->args, "gpus");
+    autofree char *diagnosis = plan->host_is_at_fault ? ask_briefly("doctor", NULL) : NULL;
+    const char *cause = diagnosis ? diagnosis : plan->lack;
+
+    if (wanted)
+        return fail(err, ENODEV, "--gpus %s: %s", wanted, cause);
+    print_notice("starting without a GPU: %s", cause);
+    return 0;
 }
 
 static int add_gpus(struct run *run, struct error *err)
@@ -125,8 +166,11 @@ static int add_gpus(struct run *run, struct error *err)
 
     if (gpu_plan_make(&request, &plan, err) < 0)
         return -1;
-    for (size_t i = 0; i < plan.notices.count; i++)
-        print_notice("%s", plan.notices.items[i]);
+    if (plan.lack)
+        return go_without_gpu(run, &plan, err);
+    run->has_gpu = plan.gpu_count > 0;
+    if (run->was_pulled)
+        tell_if_unfit(run);
     for (size_t i = 0; i < plan.env.count; i++)
         env_put(&sandbox->env, plan.env.items[i]);
     edit_list_take(&sandbox->edits, &plan.edits);
@@ -227,6 +271,13 @@ static void arrange_tidying(void *context)
     container_tidy_later(&run->store, &run->container, !run->files.synced);
 }
 
+/* As opposed to an end that somebody asked for. The loader exits with 127. */
+static bool is_own_failure(int status)
+{
+    return (status > 0 && status < 128) || status == 128 + SIGABRT || status == 128 + SIGSEGV ||
+           status == 255;
+}
+
 static int run_container(const struct arguments *args, struct error *err)
 {
     AUTO(run) run = {args, .lock = -1};
@@ -238,6 +289,8 @@ static int run_container(const struct arguments *args, struct error *err)
     int status = sandbox_run(&run.sandbox, &(struct supervision){tell, arrange_tidying, &run}, err);
     if (status >= 0 && err->code)
         print_notice("%s", err->text);
+    if (is_own_failure(status) && !err->code && !run.was_pulled)
+        tell_if_unfit(&run);
     if (status < 0 || err->code) { /* it never started, so it holds nothing */
         container_remove(&run.store, &run.container, &ignored);
         container_clear(&run.container);

@@ -14,6 +14,10 @@
 #define NO_CGROUPS "gpubox makes no cgroup; put 'systemd-run --user --scope -p LIMIT' before it"
 #define NO_PRIVILEGE "a container never has more rights than its caller; --device gives it a device"
 
+enum {
+    MAX_IMAGE_VOLUMES = 1024
+};
+
 const struct option_spec run_options[] = {
     {"gpus", 0, "WHICH",
      "all (the default), none, a count, or device=0,1 by index, UUID, PCI address or MIG id"},
@@ -52,6 +56,11 @@ const struct option_spec run_options[] = {
     {"cpuset-cpus", 0, "LIST", "put 'taskset -c LIST' before gpubox", .refused = true},
     {"privileged", 0, NULL, NO_PRIVILEGE, .refused = true},
     {"cap-add", 0, "NAME", NO_PRIVILEGE, .refused = true},
+    {"cap-drop", 0, "NAME",
+     "a container's capabilities reach only its own namespaces; -u drops them", .refused = true},
+    {"dns", 0, "ADDRESS", "mount a file of your own with -v FILE:/etc/resolv.conf",
+     .refused = true},
+    {"label", 'l', "KEY=VALUE", "tell containers apart by --name", .refused = true},
     {"security-opt", 0, "OPTION", NO_PRIVILEGE, .refused = true},
     {"group-add", 0, "GROUP", "a container has your own groups already", .refused = true},
     {"publish-all", 'P', NULL, "name each port with -p", .refused = true},
@@ -160,6 +169,8 @@ int read_run_options(const struct arguments *args, struct sandbox *sandbox, stru
     sandbox->has_terminal = option_is_set(args, "tty");
     if (sandbox->port_count > 0 && sandbox->network == NETWORK_NONE)
         return fail_usage(err, "--publish cannot go with --network none");
+    if (sandbox->shm_size && sandbox->shares_ipc)
+        print_notice("--shm-size does nothing with --ipc host: /dev/shm is the host's");
     if (sandbox->port_count > 0 && sandbox->network == NETWORK_HOST) {
         print_notice("--publish does nothing with --network host: every port is the host's");
         sandbox->port_count = 0;
@@ -187,6 +198,15 @@ static int read_command(const struct arguments *args, json_object *config, struc
     return 0;
 }
 
+static void add_image_volumes(struct sandbox *sandbox, json_object *volumes)
+{
+    if (!volumes)
+        return;
+    json_object_object_foreach (volumes, target, unused)
+        if (sandbox->mount_count < MAX_IMAGE_VOLUMES)
+            sandbox_add_image_volume(sandbox, target);
+}
+
 static void pass_proxies(struct sandbox *sandbox)
 {
     static const char *const names[] = {"http_proxy", "https_proxy", "ftp_proxy", "all_proxy",
@@ -212,6 +232,7 @@ int read_process_options(const struct arguments *args, json_object *config, stru
     for (size_t i = 0; i < image_env.count; i++)
         env_put(&sandbox->env, image_env.items[i]);
     pass_proxies(sandbox);
+    add_image_volumes(sandbox, json_get(config, "Volumes", json_type_object));
     if (read_each(args, "env-file", sandbox_add_variables_from, sandbox, err) < 0 ||
         read_each(args, "env", sandbox_add_variable, sandbox, err) < 0 ||
         read_command(args, config, sandbox, err) < 0)

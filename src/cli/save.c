@@ -1,6 +1,7 @@
 #include "image/save.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -10,6 +11,27 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/command.h"
+
+static const char *unfinished;
+
+static void give_up(int number)
+{
+    unlink(unfinished);
+    raise(number);
+}
+
+static void remove_if_interrupted(const char *path)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    struct sigaction action = {.sa_handler = path ? give_up : SIG_DFL,
+                               .sa_flags = (int)SA_RESETHAND},
+                     old;
+
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+    unfinished = path;
+}
 
 /* An older file of that name stays until the new one is whole. */
 static int save_to_file(const struct store *store, const struct strlist *names, const char *path,
@@ -28,8 +50,10 @@ static int save_to_file(const struct store *store, const struct strlist *names, 
     if (fd < 0)
         return fail_errno(err, "cannot write %s", path);
     process_override_own_modes();
+    remove_if_interrupted(draft);
 
     int result = save_images(store, names, fd, err);
+    remove_if_interrupted(NULL);
     if (in_place)
         return result;
     if (result == 0 && (close(take_fd(&fd)) < 0 || rename(draft, real ? real : path) < 0))

@@ -42,16 +42,13 @@ static void add_files(struct machine *machine, const struct choice *choice, unsi
     put_programs_on_path(request->env, plan);
 }
 
-/* Where nobody asked for a GPU by name, the container starts without. That goes unsaid only if
- * nothing is broken and the image shows no sign of needing one. */
-static int go_without(const struct gpu_request *request, bool is_fault, struct gpu_plan *plan,
-                      struct error *err)
+static int go_without(const struct gpu_request *request, bool is_broken, bool host_is_at_fault,
+                      struct gpu_plan *plan, const struct error *cause)
 {
-    if (request->gpus)
-        return fail_within(err, "--gpus %s", request->gpus);
     gpu_plan_clear(plan);
-    if (is_fault || wants_cuda(request->env))
-        strlist_adopt(&plan->notices, xasprintf("starting without a GPU: %s", err->text));
+    plan->host_is_at_fault = host_is_at_fault;
+    if (request->gpus || is_broken || wants_cuda(request->env))
+        plan->lack = xstrdup(cause->text);
     return 0;
 }
 
@@ -67,17 +64,17 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
     if (wish.kind == WISH_NONE)
         return 0;
     if (machine_read(&machine, err) < 0)
-        return go_without(request, err->code != ENODEV && err->code != EACCES, plan, err);
+        return go_without(request, err->code != ENODEV && err->code != EACCES, true, plan, err);
     if (choose_gpus(&machine, &wish, request->env, &choice, err) < 0)
         return request->gpus ? fail_within(err, "--gpus %s", request->gpus) : -1;
     if (choice.count == 0) {
         error_set(err, ENODEV, "CUDA_VISIBLE_DEVICES or NVIDIA_VISIBLE_DEVICES leaves none");
-        return go_without(request, false, plan, err);
+        return go_without(request, false, false, plan, err);
     }
     if (check_requirements(&machine, &choice, request->env, err) < 0)
         return -1;
     if (add_devices(&machine, &choice, wish.capabilities, request->env, &plan->edits, err) < 0)
-        return go_without(request, true, plan, err);
+        return go_without(request, true, true, plan, err);
     add_files(&machine, &choice, wish.capabilities, request, plan);
     choice_set_variables(&machine, &choice, request->env, &plan->env);
     plan->gpu_count = choice.count;
@@ -88,6 +85,6 @@ void gpu_plan_clear(struct gpu_plan *plan)
 {
     edit_list_clear(&plan->edits);
     strlist_clear(&plan->env);
-    strlist_clear(&plan->notices);
+    free(take_pointer(plan->lack));
     plan->gpu_count = 0;
 }

@@ -19,8 +19,11 @@ struct gpu_request {
 struct gpu_plan {
     size_t gpu_count;
     struct edit_list edits;
-    struct strlist env;     /* for env_put(): NAME=VALUE sets, a bare NAME removes */
-    struct strlist notices; /* lines to tell the user */
+    struct strlist env; /* for env_put(): NAME=VALUE sets, a bare NAME removes */
+    /* Unless NULL: why there is no GPU, though one was asked for, or the image shows signs of
+     * needing one, or the driver is broken. */
+    char *lack;
+    bool host_is_at_fault; /* rather than the request */
 };
 
 int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, struct error *err);

@@ -40,11 +40,12 @@ static void write_hosts(const struct sandbox *sandbox, struct buffer *out)
         buffer_printf(out, "127.0.1.1\t%s\n", sandbox->hostname);
 }
 
-/* A resolver on the host's loopback, such as systemd's, is out of reach, so pasta stands in for
- * it. pasta forwards to the first server of each address family. */
+/* pasta stands in for the host's first IPv4 resolver, which may be on its loopback, as systemd's
+ * is. It gives that one's answers its own address, so the resolver cannot be asked directly. */
 static void write_resolvers(const struct sandbox *sandbox, struct buffer *out)
 {
     AUTO(buffer) host = {0};
+    bool forwarded = false;
 
     read_host_file("/etc/resolv.conf", sandbox->network == NETWORK_HOST ? out : &host);
     if (sandbox->network != NETWORK_PRIVATE)
@@ -53,10 +54,13 @@ static void write_resolvers(const struct sandbox *sandbox, struct buffer *out)
         const char *server = after_prefix(line = trim(line), "nameserver");
 
         server = server ? server + strspn(server, " \t") : "";
-        if (after_prefix(server, "127."))
+        if (!forwarded && *server && !strchr(server, ':')) {
             buffer_printf(out, "nameserver " FORWARDED_DNS "\n");
-        else if (*line && !strchr("#;", *line) && !equal(server, "::1"))
+            forwarded = true;
+        } else if (*line && !strchr("#;", *line) && !after_prefix(server, "127.") &&
+                   !equal(server, "::1")) {
             buffer_printf(out, "%s\n", line);
+        }
     }
 }
 

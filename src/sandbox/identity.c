@@ -25,8 +25,8 @@ static int write_single_map(pid_t pid, const char *name, uint32_t inside, uint32
     return write_control(pid, name, map, err);
 }
 
-int map_one_identity(pid_t pid, uid_t inside_uid, gid_t inside_gid, uid_t outside_uid,
-                     gid_t outside_gid, struct error *err)
+static int map_one_identity(pid_t pid, uid_t inside_uid, gid_t inside_gid, uid_t outside_uid,
+                            gid_t outside_gid, struct error *err)
 {
     if (write_control(pid, "setgroups", "deny", err) < 0 ||
         write_single_map(pid, "uid_map", inside_uid, outside_uid, err) < 0)
@@ -52,13 +52,13 @@ static int write_full_map(pid_t pid, const char *name, uint32_t inside, uint32_t
     return write_control(pid, name, map.data, err);
 }
 
-int map_identity(pid_t pid, const struct sandbox *sandbox, struct error *err)
+int map_identity(pid_t pid, uid_t uid, gid_t gid, bool caller_is_root, struct error *err)
 {
     /* A capability reaches only files whose owner is mapped. Under sudo, a volume's owner is not
      * the caller, so root maps everyone, if it can. The filter keeps the container to one id. */
-    if (geteuid() == 0 && write_full_map(pid, "uid_map", sandbox->uid, 0, err) == 0)
-        return write_full_map(pid, "gid_map", sandbox->gid, getegid(), err);
-    if (map_one_identity(pid, sandbox->uid, sandbox->gid, geteuid(), getegid(), err) < 0)
+    if (caller_is_root && write_full_map(pid, "uid_map", uid, geteuid(), err) == 0)
+        return write_full_map(pid, "gid_map", gid, getegid(), err);
+    if (map_one_identity(pid, uid, gid, geteuid(), getegid(), err) < 0)
         return explain_blocked_namespaces(err->code, err);
     return 0;
 }

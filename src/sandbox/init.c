@@ -165,7 +165,8 @@ static void rename_process(void)
 
 _Noreturn void init_main(const struct sandbox *sandbox, int supervisor, bool caller_is_root)
 {
-    struct init init = {sandbox, supervisor, .command.status = -1};
+    struct init init = {sandbox, supervisor, .command.status = -1,
+                        .switches.caller_is_root = caller_is_root};
     struct message end = {MESSAGE_ENDED};
     struct error err;
     sigset_t all;

@@ -1,6 +1,7 @@
 /* Prints the container's seccomp filters as C, at build time. One passes some calls to the
  * container's init; the other is for a machine where that cannot be had. */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -35,7 +36,8 @@
 
 static scmp_filter_ctx filter;
 
-static void add(const char *names, uint32_t action, const struct scmp_arg_cmp *condition)
+static void add(const char *names, uint32_t action, const struct scmp_arg_cmp *conditions,
+                unsigned count)
 {
     for (const char *next = names; *next; next += strspn(next, " ")) {
         char name[32];
@@ -46,7 +48,7 @@ static void add(const char *names, uint32_t action, const struct scmp_arg_cmp *c
 
         int call = seccomp_syscall_resolve_name(name);
         if (call == __NR_SCMP_ERROR ||
-            seccomp_rule_add_array(filter, action, call, condition ? 1 : 0, condition) < 0) {
+            seccomp_rule_add_array(filter, action, call, count, conditions) < 0) {
             fprintf(stderr, "libseccomp refuses the rule for %s\n", name);
             exit(EXIT_FAILURE);
         }
@@ -56,34 +58,50 @@ static void add(const char *names, uint32_t action, const struct scmp_arg_cmp *c
 static void add_if_any(const char *names, uint32_t action, unsigned argument, uint32_t bits)
 {
     for (; bits; bits &= bits - 1)
-        add(names, action, &SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits & -bits, bits & -bits));
+        add(names, action, &SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits & -bits, bits & -bits), 1);
 }
 
 /* The kernel reads only the low half of these arguments. */
 static void add_if_equal(const char *names, uint32_t action, unsigned argument, uint32_t value)
 {
-    add(names, action, &SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value));
+    add(names, action, &SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value), 1);
+}
+
+/* Unless the flags ask for a new file, the mode after them is whatever its register held. */
+static void refuse_creation(const char *name, unsigned flags_argument, uint32_t mode)
+{
+    const uint32_t ways[] = {O_CREAT, O_TMPFILE & ~O_DIRECTORY};
+
+    for (size_t i = 0; i < 2; i++) {
+        const struct scmp_arg_cmp conditions[] = {
+            SCMP_CMP(flags_argument, SCMP_CMP_MASKED_EQ, ways[i], ways[i]),
+            SCMP_CMP(flags_argument + 1, SCMP_CMP_MASKED_EQ, mode, mode),
+        };
+        add(name, REFUSE, conditions, 2);
+    }
 }
 
 static void add_rules(bool supervised)
 {
     const uint32_t set_id = S_ISUID | S_ISGID, ask = supervised ? SCMP_ACT_NOTIFY : REFUSE;
 
-    add(REFUSED_CALLS, REFUSE, NULL);
-    add(OPAQUE_CALLS, ABSENT, NULL);
-    add(PRETENDED_CALLS, PRETEND, NULL);
-    add(SWITCHING_CALLS, supervised ? SCMP_ACT_NOTIFY : PRETEND, NULL);
-    /* Other namespaces need a capability that only a new user namespace would give. Its caller is
-     * left with those capabilities after a switch of user, so the worst of them stay refused. */
+    add(REFUSED_CALLS, REFUSE, NULL, 0);
+    add(OPAQUE_CALLS, ABSENT, NULL, 0);
+    add(PRETENDED_CALLS, PRETEND, NULL, 0);
+    add(SWITCHING_CALLS, supervised ? SCMP_ACT_NOTIFY : PRETEND, NULL, 0);
+    /* Other namespaces need a capability that only a new user namespace would give. */
     add_if_any("clone", REFUSE, 0, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS);
     add_if_any("unshare", REFUSE, 0, CLONE_NEWNET | CLONE_NEWNS);
     add("unshare", ask,
-        &SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS, CLONE_NEWUSER));
+        &SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS, CLONE_NEWUSER), 1);
     add_if_any("chmod fchmod", ask, 1, set_id);
     add_if_any("fchmodat", ask, 2, set_id);
     add_if_any("creat mknod", REFUSE, 1, set_id);
-    add_if_any("open mknodat", REFUSE, 2, set_id);
-    add_if_any("openat", REFUSE, 3, set_id);
+    add_if_any("mknodat", REFUSE, 2, set_id);
+    for (uint32_t bit = S_ISGID; bit <= S_ISUID; bit <<= 1) {
+        refuse_creation("open", 1, bit);
+        refuse_creation("openat", 2, bit);
+    }
     add_if_equal("ioctl", REFUSE, 1, TIOCSTI); /* these two type into the caller's terminal */
     add_if_equal("ioctl", REFUSE, 1, TIOCLINUX);
     add_if_equal("socket", REFUSE, 0, AF_VSOCK);

@@ -63,6 +63,15 @@ int sandbox_add_volume(struct sandbox *sandbox, const char *text, struct error *
     return set_target(sandbox, target, err);
 }
 
+void sandbox_add_image_volume(struct sandbox *sandbox, const char *target)
+{
+    struct error ignored;
+
+    new_mount(sandbox, MOUNT_VOLUME);
+    if (set_target(sandbox, target, &ignored) < 0)
+        free(sandbox->mounts[--sandbox->mount_count].target);
+}
+
 static int add_tmpfs_option(struct mount *mount, const char *key, const char *value,
                             struct error *err)
 {

@@ -71,6 +71,12 @@ int sandbox_publish(struct sandbox *sandbox, const char *text, struct error *err
     if (!container || !(ports.count = parse_ports(container, &ports.container)) ||
         parse_ports(host ? host : copy, &ports.host) != ports.count)
         return fail(err, EINVAL, "expected [ADDRESS:]HOST_PORT:CONTAINER_PORT, such as 8888:8888");
+    for (size_t i = 0; i < sandbox->port_count; i++) {
+        const struct published_ports *other = &sandbox->ports[i];
+        if (other->udp == ports.udp && other->host < ports.host + ports.count &&
+            ports.host < other->host + other->count)
+            return fail(err, EINVAL, "a port of the host can be published only once");
+    }
     stpcpy(ports.address, address);
     *array_append(sandbox->ports, sandbox->port_count) = ports;
     return 0;

@@ -1,7 +1,6 @@
 #include "sandbox/privileges.h"
 
 #include <errno.h>
-#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -19,8 +18,6 @@
 
 #include "filter_programs.h"
 
-#define BIT(capability) (1u << (capability))
-#define FILE_ACCESS (BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER))
 /* Docker's, without SETFCAP: a file capability that root's container set would work on the host. */
 #define CONTAINER_CAPABILITIES                                                                     \
     (FILE_ACCESS | BIT(CAP_CHOWN) | BIT(CAP_FSETID) | BIT(CAP_KILL) | BIT(CAP_SETGID) |            \
@@ -58,8 +55,6 @@ static int load_filter(const struct sock_filter *steps, size_t count, unsigned f
 
 int drop_command_privileges(bool is_root, bool caller_is_root, int *listener)
 {
-    /* Under sudo, a volume belongs to somebody else, and the image's user must still write there.
-     */
     uint32_t ambient = caller_is_root && !is_root ? FILE_ACCESS : 0;
 
     for (unsigned long capability = 0;; capability++) {

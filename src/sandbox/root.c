@@ -103,10 +103,28 @@ static int mount_both(const struct sandbox *sandbox, int store, int scratch, str
     return take_fd(&root);
 }
 
-static int mount_for_user(int root, const struct mount *mount)
+/* A volume with no name lies in the writable layer, and lasts as long as that. It never changes
+ * what another mount allows. */
+static int mount_nameless(const struct sandbox *sandbox, int root, const struct mount *mount)
+{
+    autoclose int place = open_in_root(root, mount->target, O_PATH | O_DIRECTORY, 0);
+    struct stat own, whole;
+
+    if (mount->read_only == sandbox->read_only || place < 0 || fstat(place, &own) < 0 ||
+        fstat(root, &whole) < 0 || own.st_dev != whole.st_dev || own.st_ino == whole.st_ino)
+        return 0;
+    if (bind_in(root, name_in(place, "").text, mount->target) < 0)
+        return -1;
+    return mount->read_only ? restrict_in(root, mount->target, MOUNT_ATTR_RDONLY)
+                            : unlock_in(root, mount->target);
+}
+
+static int mount_for_user(const struct sandbox *sandbox, int root, const struct mount *mount)
 {
     struct stat st = {.st_mode = S_IFDIR};
 
+    if (mount->kind == MOUNT_VOLUME)
+        return mount_nameless(sandbox, root, mount);
     if (mount->kind == MOUNT_BIND && stat(mount->source, &st) < 0)
         return -1;
     /* The generated layer has the place, unless another mount lies over it. */
@@ -119,8 +137,6 @@ static int mount_for_user(int root, const struct mount *mount)
                         MS_NOSUID | MS_NODEV | mount->flags | (mount->read_only ? MS_RDONLY : 0),
                         options);
     }
-    if (mount->kind == MOUNT_VOLUME) /* with no name, it lasts as long as the writable layer */
-        return 0;
     if (bind_in(root, mount->source, mount->target) < 0)
         return -1;
     return restrict_in(root, mount->target,
@@ -138,7 +154,7 @@ static int mount_all_for_user(const struct sandbox *sandbox, int root, struct er
         qsort(sandbox->mounts, sandbox->mount_count, sizeof *sandbox->mounts, by_target);
     for (size_t i = 0; i < sandbox->mount_count; i++) {
         const struct mount *mount = &sandbox->mounts[i];
-        if (mount_for_user(root, mount) == 0)
+        if (mount_for_user(sandbox, root, mount) == 0)
             continue;
         error_set_errno(err, "cannot mount %s at %s", mount->source ? mount->source : "a tmpfs",
                         mount->target);

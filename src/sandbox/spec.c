@@ -115,11 +115,11 @@ int sandbox_add_variables_from(struct sandbox *sandbox, const char *path, struct
     for (char *rest = text.data, *line; (line = next_line(&rest));) {
         number++;
         line += strspn(line, " \t");
-        if (!*line || *line == '#')
-            continue;
         if (strchr(line, '\r'))
             return fail(err, EINVAL, "line %zu holds a carriage return; end lines in LF or CRLF",
                         number);
+        if (!*line || *line == '#')
+            continue;
         if (!strchr(line, '='))
             line = trim(line);
         if (strcspn(line, " \t") < strcspn(line, "="))

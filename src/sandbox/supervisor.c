@@ -95,7 +95,7 @@ static int start_init(struct supervisor *supervisor, struct error *err)
                                                   : explain_blocked_namespaces(errno, err);
     if ((supervisor->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return fail_errno(err, "cannot start the container");
-    return map_identity(supervisor->init, sandbox, err);
+    return map_identity(supervisor->init, sandbox->uid, sandbox->gid, caller_is_root, err);
 }
 
 static void send_to_init(const struct supervisor *supervisor, enum message_kind kind, int value)

@@ -1,7 +1,9 @@
 #include "sandbox/switch_user.h"
 
 #include <elf.h>
+#include <linux/capability.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -12,6 +14,12 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "sandbox/identity.h"
+#include "sandbox/privileges.h"
+
+enum {
+    OUR_CALLS = 4,
+    SPARE_STACK = 256 /* past the red zone */
+};
 
 struct user_switch {
     pid_t pid; /* of a thread */
@@ -20,9 +28,10 @@ struct user_switch {
     enum {
         AWAITS_EXEC,
         AWAITS_EXEC_END,
-        AWAITS_FIRST_CALL, /* of the new program; unshare() is slipped in before it */
-        IN_UNSHARE
+        AWAITS_FIRST_CALL, /* of the new program; our own calls are slipped in before it */
+        IN_OUR_CALL
     } stage;
+    size_t calls_made;
     struct user_regs_struct first_call;
 };
 
@@ -36,10 +45,15 @@ static bool move_registers(enum __ptrace_request request, pid_t pid,
 }
 
 #if defined(__x86_64__)
-static void call_unshare(pid_t pid, struct user_regs_struct registers)
+#define STACK_POINTER rsp
+
+static void make_call(pid_t pid, struct user_regs_struct registers, const uint64_t call[4])
 {
-    registers.orig_rax = SYS_unshare;
-    registers.rdi = CLONE_NEWUSER;
+    registers.orig_rax = call[0];
+    registers.rdi = call[1];
+    registers.rsi = call[2];
+    registers.rdx = call[3];
+    registers.r10 = registers.r8 = 0;
     move_registers(PTRACE_SETREGSET, pid, &registers);
 }
 
@@ -50,11 +64,14 @@ static void repeat_call(pid_t pid, struct user_regs_struct registers)
     move_registers(PTRACE_SETREGSET, pid, &registers);
 }
 #elif defined(__aarch64__)
-static void call_unshare(pid_t pid, struct user_regs_struct registers)
-{
-    int number = SYS_unshare;
+#define STACK_POINTER sp
 
-    registers.regs[0] = CLONE_NEWUSER;
+static void make_call(pid_t pid, struct user_regs_struct registers, const uint64_t call[4])
+{
+    int number = (int)call[0];
+
+    for (size_t i = 0; i < 5; i++)
+        registers.regs[i] = i < 3 ? call[i + 1] : 0;
     move_registers(PTRACE_SETREGSET, pid, &registers);
     ptrace(PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof number});
 }
@@ -100,13 +117,17 @@ void switches_answer(struct switches *switches, const struct seccomp_notif *call
     uint32_t real_id = (uint32_t)call->data.args[0];
 
     if (number == SYS_unshare) {
-        bool ours = entry && entry->stage == IN_UNSHARE;
+        bool ours = entry && entry->stage == IN_OUR_CALL && entry->calls_made == 0;
         answer->flags = ours ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0;
         answer->error = ours ? 0 : -EPERM;
         return;
     }
     if (real_id > INT32_MAX) /* -1 leaves the real id alone, and such a switch is undone later */
         return;
+    if (is_user && real_id == 0 && (getuid() != 0 || !is_in_our_namespace(pid))) {
+        answer->error = -EPERM;
+        return;
+    }
     if (!entry && real_id != (is_user ? getuid() : getgid()) && is_in_our_namespace(pid) &&
         ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACEEXEC | PTRACE_O_TRACESYSGOOD) == 0) {
         entry = array_append(switches->items, switches->count);
@@ -116,21 +137,47 @@ void switches_answer(struct switches *switches, const struct seccomp_notif *call
         *(is_user ? &entry->uid : &entry->gid) = real_id;
 }
 
+/* A new user namespace comes with every capability. The process keeps those that -u would give. */
+static bool slip_in_call(const struct switches *switches, const struct user_switch *entry)
+{
+    const uint32_t kept = switches->caller_is_root ? FILE_ACCESS : 0;
+    struct {
+        struct __user_cap_header_struct header;
+        struct __user_cap_data_struct sets[2];
+    } wanted = {{_LINUX_CAPABILITY_VERSION_3}, {{kept, kept, kept}}};
+    const uint64_t spare = entry->first_call.STACK_POINTER - SPARE_STACK;
+    const uint64_t calls[OUR_CALLS][4] = {
+        {SYS_unshare, CLONE_NEWUSER},
+        {SYS_capset, spare, spare + sizeof wanted.header},
+        {SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE},
+        {SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_FOWNER},
+    };
+
+    if (process_vm_writev(entry->pid, &(struct iovec){&wanted, sizeof wanted}, 1,
+                          &(struct iovec){(void *)spare, sizeof wanted}, 1, 0) < 0 &&
+        entry->calls_made == 0)
+        return false;
+    make_call(entry->pid, entry->first_call, calls[entry->calls_made]);
+    return true;
+}
+
 /* At a system call's start or end. Returns false when the process can be let go. */
-static bool advance(struct user_switch *entry)
+static bool advance(const struct switches *switches, struct user_switch *entry)
 {
     struct error ignored; /* it then runs as "nobody", still with the caller's rights */
 
-    if (entry->stage == AWAITS_FIRST_CALL) {
-        if (!move_registers(PTRACE_GETREGSET, entry->pid, &entry->first_call))
-            return false;
-        call_unshare(entry->pid, entry->first_call);
-    } else if (entry->stage == IN_UNSHARE) {
-        if (!is_in_our_namespace(entry->pid))
-            map_one_identity(entry->pid, entry->uid, entry->gid, getuid(), getgid(), &ignored);
+    if (entry->stage == IN_OUR_CALL) {
+        if (entry->calls_made == 0 && !is_in_our_namespace(entry->pid))
+            map_identity(entry->pid, entry->uid, entry->gid, switches->caller_is_root, &ignored);
         repeat_call(entry->pid, entry->first_call);
-        return false;
+        entry->stage = AWAITS_FIRST_CALL;
+        return ++entry->calls_made < OUR_CALLS;
     }
+    /* Root of a new namespace would get every capability back at its next exec. */
+    if (entry->stage == AWAITS_FIRST_CALL &&
+        (entry->uid == 0 || !move_registers(PTRACE_GETREGSET, entry->pid, &entry->first_call) ||
+         !slip_in_call(switches, entry)))
+        return false;
     entry->stage++;
     return true;
 }
@@ -163,7 +210,7 @@ void switches_observe(struct switches *switches, pid_t pid, int status)
     struct user_switch *entry =
         event == PTRACE_EVENT_EXEC ? note_exec(switches, pid) : find(switches, pid);
     long passed_on = event || at_call ? 0 : stop;
-    if (!entry || (at_call && !advance(entry))) {
+    if (!entry || (at_call && !advance(switches, entry))) {
         forget(switches, entry);
         ptrace(PTRACE_DETACH, pid, 0, passed_on);
     } else if (event == PTRACE_EVENT_STOP && stop != SIGTRAP) {

@@ -12,6 +12,7 @@
 struct switches {
     struct user_switch *items;
     size_t count;
+    bool caller_is_root;
 };
 
 /* Answers a set*id() or an unshare() that the filter has passed on. */

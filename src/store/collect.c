@@ -40,7 +40,7 @@ int collect_layers(const struct store *store, const struct strlist *keys, struct
     if (!keys)
         keys = &all;
     for (size_t i = 0; i < keys->count; i++) {
-        bool used = false;
+        bool used = images.unreadable.count > 0; /* any layer may be one of theirs */
         for (size_t image = 0; image < images.count && !used; image++)
             used = image_uses_layer(&images.items[image], keys->items[i]);
         if (!used && discard_unless_held(store, LAYERS, keys->items[i], err) < 0)

@@ -46,7 +46,6 @@ bool container_is_abandoned(const struct container *container)
 static bool read_container(const struct store *store, const char *id, struct container *container)
 {
     autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
-    AUTO(buffer) status = {0};
     struct error ignored;
     uint64_t number;
 
@@ -58,8 +57,9 @@ static bool read_container(const struct store *store, const char *id, struct con
         .exit_status = -1,
     };
     stpcpy(container->id.hex, id);
-    if (file_read(dir, EXIT_STATUS, 16, &status, &ignored) == 0 &&
-        parse_number(trim(status.data), UINT8_MAX, &number))
+
+    autofree char *status = link_read(dir, EXIT_STATUS);
+    if (status && parse_number(status, UINT8_MAX, &number))
         container->exit_status = (int)number;
     return true;
 }
@@ -104,9 +104,11 @@ static int fill(const struct store *store, struct container *container, struct e
     const char *text = json_compact(container->settings);
     if (mkdirat(container->lock, "upper", 0755) < 0 ||
         fchmodat(container->lock, "upper", 0755, 0) < 0 ||
-        mkdirat(container->lock, "work", 0700) < 0)
-        return fail_errno(err, "cannot make a container in %s", store->path);
-    return file_write(container->lock, SETTINGS, text, strlen(text), 0600, err);
+        mkdirat(container->lock, "work", 0700) < 0 ||
+        file_write(container->lock, SETTINGS, text, strlen(text), 0600, err) < 0)
+        return fail(err, errno, "cannot make a container in %s: %s%s", store->path, strerror(errno),
+                    errno == ENOSPC ? "; 'gpubox df' shows what fills it" : "");
+    return 0;
 }
 
 int container_create(const struct store *store, const struct image *image, json_object *settings,
@@ -138,10 +140,11 @@ int container_create(const struct store *store, const struct image *image, json_
 
 void container_finish(const struct container *container, int exit_status)
 {
-    autofree char *text = xasprintf("%d\n", exit_status);
-    struct error ignored; /* the status then shows as unknown */
+    autofree char *text = xasprintf("%d", exit_status);
 
-    file_write(container->lock, EXIT_STATUS, text, strlen(text), 0600, &ignored);
+    /* A link needs no block, so it can be made on a disk that the container has filled. */
+    if (symlinkat(text, container->lock, EXIT_STATUS) < 0)
+        return; /* the status then shows as unknown */
 }
 
 int container_kill(const struct store *store, const struct container *container, struct error *err)

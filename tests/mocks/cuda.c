@@ -3,6 +3,17 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int cuInit(void)
+{
+    const char *result = getenv("MOCK_CUINIT");
+
+    if (result && strcmp(result, "hang") == 0)
+        pause();
+    return result ? (int)strtol(result, NULL, 10) : 0;
+}
 
 int cuDeviceGetCount(int *count)
 {
@@ -33,7 +44,6 @@ int cuMemcpyDtoH_v2(uint32_t *out, uint64_t memory, size_t size)
         return 0;                                                                                  \
     }
 
-SUCCEEDS(cuInit)
 SUCCEEDS(cuDeviceGet)
 SUCCEEDS(cuDevicePrimaryCtxRetain)
 SUCCEEDS(cuCtxSetCurrent)

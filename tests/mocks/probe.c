@@ -35,6 +35,7 @@ static void try_calls(void)
     show("io_uring", syscall(SYS_io_uring_setup, 1, NULL));
     show("tiocsti", syscall(SYS_ioctl, 0, TIOCSTI | 1UL << 32, "x"));
     show("open_setuid", open("/tmp/new", O_CREAT | O_WRONLY, S_ISUID | 0755));
+    show("open_stray_mode", syscall(SYS_openat, AT_FDCWD, "/", O_RDONLY, -1));
     show("fchmodat2", syscall(452, AT_FDCWD, "/bin/busybox", S_ISUID | 0755, 0));
     show("chmod_init", chmod("/proc/1/exe", S_ISUID));
 }

@@ -32,7 +32,10 @@ def uuid_of(index):
 class Host:
     """GPU number i is at PCI bus 0x10 + i. Its device minor is minors[i]."""
 
-    def __init__(self, root, minors=(0,), version="580.65.06", layout="ubuntu"):
+    def __init__(
+        self, root, minors=(0,), version="580.65.06", layout="ubuntu", model="Made-up GPU"
+    ):
+        self.model = model
         self.root = root
         self.version = version
         self.layout = layout
@@ -81,7 +84,7 @@ class Host:
         address = f"0000:{0x10 + index:02x}:00.0"
         self.write(
             f"proc/driver/nvidia/gpus/{address}/information",
-            f"Model: \t\t Made-up GPU\nGPU UUID: \t {uuid_of(index)}\nBus Location: \t {address}\n"
+            f"Model: \t\t {self.model}\nGPU UUID: \t {uuid_of(index)}\nBus Location: \t {address}\n"
             f"Device Minor: \t {minor}\nGPU Excluded:\t No\n",
         )
         self.node(f"nvidia{minor}")
