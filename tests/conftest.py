@@ -18,6 +18,7 @@ def program():
         folder = prefix / ("bin" if name == "gpubox" else "libexec/gpubox")
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(BUILD / name, folder)
+    (prefix / "bin/gpubox-runtime").symlink_to("gpubox")
     yield prefix / "bin/gpubox"
     remove_directory(prefix)
 

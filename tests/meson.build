@@ -29,7 +29,7 @@ test_programs += executable(
   override_options: 'b_sanitize=none',
   build_by_default: false,
 )
-foreach name : ['cuda', 'nvidia-ml']
+foreach name : ['cuda', 'nvidia-ml', 'trap']
   test_programs += shared_library(
     name + '-mock',
     'mocks' / name + '.c',

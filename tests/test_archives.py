@@ -4,10 +4,9 @@ import gzip
 import json
 import lzma
 import shutil
-import subprocess
 
 import pytest
-from support.engines import Dockerd
+from support.engines import Dockerd, isolate_engines, make_podman
 from support.images import (
     ARCHITECTURE,
     MANIFEST_TYPE,
@@ -148,27 +147,14 @@ def test_a_failed_save_spares_the_older_file(box):
 
 
 @pytest.mark.full
-def test_podman_loads_what_we_save_and_we_load_what_it_saves(root_box):
-    if not shutil.which("podman"):
-        pytest.skip("needs podman")
+def test_podman_loads_what_we_save_and_we_load_what_it_saves(root_box, namespaces):
     image = marked("podman")
     root_box.load(image, "example.com/a:1")
     root_box("save", "-o", "ours.tar", "example.com/a:1")
-    home = root_box.home
-
-    def podman(*arguments):
-        folders = [f"--root={home}/p", f"--runroot={home}/r", f"--tmpdir={home}/t"]
-        command = [
-            "unshare",
-            "-m",
-            "podman",
-            *folders,
-            "--storage-driver=vfs",
-            "--events-backend=none",
-        ]
-        return subprocess.check_output([*command, *arguments], text=True, cwd=home)
-
-    podman("load", "-i", "ours.tar")
+    holder = namespaces()
+    isolate_engines(holder)
+    podman = make_podman(holder)
+    podman("load", "-i", root_box.home / "ours.tar")
     assert json.loads(podman("inspect", "example.com/a:1"))[0]["Id"] == digest_of(image.config)[7:]
     for form in ["docker-archive", "oci-archive"]:
         root_box("rmi", "example.com/a:1")
@@ -179,13 +165,13 @@ def test_podman_loads_what_we_save_and_we_load_what_it_saves(root_box):
 
 @pytest.mark.full
 def test_docker_loads_what_we_save_and_we_load_what_it_saves(root_box, namespaces):
-    if not shutil.which("dockerd"):
-        pytest.skip("needs dockerd")
     image = marked("docker")
     root_box.load(image, "a:1")
     root_box("save", "-o", "ours.tar", "a:1")
     root_box("rmi", "a:1")
-    with Dockerd(namespaces(), root_box.home / "docker") as docker:
+    holder = namespaces()
+    isolate_engines(holder)
+    with Dockerd(holder, root_box.home) as docker:
         docker("load", "-i", root_box.home / "ours.tar")
         assert json.loads(docker("inspect", "a:1"))[0]["Id"] == digest_of(image.config)
         root_box("load", input=docker("save", "a:1"))

@@ -4,13 +4,13 @@ import re
 
 
 def test_every_command_has_help_with_examples(box):
-    commands = re.findall(r"^  ([a-z-]+)  +[A-Z]", box("--help").stdout, re.MULTILINE)
+    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  +[A-Z]", box("--help").stdout, re.MULTILINE)
     assert "version" in commands
     for command in commands:
-        text = box(command, "--help").stdout
+        text = box(*command.split(), "--help").stdout
         assert text.startswith(f"Usage: gpubox {command}")
         assert f"gpubox {command}" in text.split("\nExamples:\n")[1]
-        assert box("help", command).stdout == text
+        assert box("help", *command.split()).stdout == text
 
 
 def test_bad_usage_exits_2_and_names_the_word(box):

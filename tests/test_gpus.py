@@ -206,13 +206,9 @@ def test_a_missing_uvm_node_is_made_through_nvidia_modprobe(shell, host):
 def test_with_no_gpu_it_starts_and_speaks_only_if_the_image_wants_cuda(shell):
     wants = ["-e", "NVIDIA_VISIBLE_DEVICES=all"]
     assert attempt(shell, status=0) == ""
-    assert attempt(shell, *wants, status=0).endswith("this machine has no NVIDIA GPU\n")
-    assert "no NVIDIA GPU" in attempt(shell, "--gpus=all")
-    uevent = "bare-host/sys/bus/pci/devices/0000:01:00.0/uevent"
-    shell.write(uevent, "PCI_CLASS=30200\nPCI_ID=10DE:2330\n")
-    assert "module is not loaded" in attempt(shell, *wants, status=0)
-    shell.write(uevent, "DRIVER=nouveau\nPCI_CLASS=30000\nPCI_ID=10DE:2330\n")
-    assert "nouveau holds" in attempt(shell, *wants, status=0)
+    assert "without a GPU: no NVIDIA driver is loaded" in attempt(shell, *wants, status=0)
+    shell.write("bare-host/sys/bus/pci/devices/0000:01:00.0/vendor", "0x8086\n")
+    assert "this machine has no NVIDIA GPU" in attempt(shell, "--gpus=all")
 
 
 def test_requirements(shell, host):

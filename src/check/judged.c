@@ -87,7 +87,8 @@ int judged_open(struct judged *judged, const char *sysroot, const char *gpu, con
                    strlen(driver) >= sizeof machine->gpus.driver_version))
         return fail(err, EINVAL,
                     "--driver %s: expected a driver's version, such as 535.104.05 or 580", driver);
-    if (host_open(&machine->host, sysroot, err) < 0 || (gpu && describe_gpu(judged, gpu, err) < 0))
+    if (machine_open(machine, sysroot, NULL, err) < 0 ||
+        (gpu && describe_gpu(judged, gpu, err) < 0))
         return -1;
     if (!gpu)
         read_gpus(judged);

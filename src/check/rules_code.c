@@ -216,12 +216,6 @@ void cuda_too_new(struct check *check, struct report *report)
     }
     if (!judged->driver || report_first(report, SEVERITY_ERROR, 0))
         return;
-    if (judged->choice.count == 0) { /* the conditions on the driver can still be tried */
-        *array_append(judged->machine.gpus.items, judged->machine.gpus.count) =
-            (struct gpu){.brand = -1};
-        *array_append(judged->choice.items, judged->choice.count) =
-            (struct chosen_gpu){0, WHOLE_GPU};
-    }
     if (check_requirements(&judged->machine, &judged->choice, &check->env, &problem) < 0) {
         found(report, SEVERITY_ERROR,
               "The image states a requirement that this driver and GPU do not meet");

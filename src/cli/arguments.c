@@ -69,7 +69,7 @@ static int parse_letters(const struct command *command, char ***words, struct ar
 int arguments_parse(const struct command *command, char **words, struct arguments *args,
                     struct error *err)
 {
-    bool options_ended = false;
+    bool options_ended = command->takes_any_words && !equal(*words, "--help");
 
     for (; *words; words++) {
         const char *word = *words;

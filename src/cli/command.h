@@ -49,6 +49,7 @@ struct command {
     /* It runs a command of the user's: options end at the first operand, and every failure of
      * gpubox's own exits with 125, so that it cannot be taken for that command's status. */
     bool runs_command;
+    bool takes_any_words; /* all are operands, but for a --help that comes first */
     /* Returns the exit status, or -1 to have `err` printed. */
     int (*run)(const struct arguments *args, struct error *err);
 };

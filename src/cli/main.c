@@ -10,6 +10,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/other_names.h"
 #include "cli/output.h"
 
 enum {
@@ -40,6 +41,16 @@ static const struct entry entries[] = {
 #include "cli/commands.def"
 };
 
+static struct label name_of(const struct entry *entry)
+{
+    struct label name;
+
+    snprintf(name.text, sizeof name.text, "%s", entry->name);
+    for (char *next = name.text; (next = strchr(next, '_'));)
+        *next = ' ';
+    return name;
+}
+
 static void print_overview(FILE *out)
 {
     fputs("Usage: gpubox [--sysroot DIR] COMMAND [OPTIONS] [ARGUMENTS]\n\n"
@@ -47,7 +58,7 @@ static void print_overview(FILE *out)
           out);
     for (size_t i = 0; i < LENGTH(entries); i++) {
         if (entries[i].name)
-            fprintf(out, "  %-12s%s\n", entries[i].name, entries[i].summary);
+            fprintf(out, "  %-14s%s\n", name_of(&entries[i]).text, entries[i].summary);
         else
             fprintf(out, "\n%s:\n", entries[i].summary);
     }
@@ -84,13 +95,17 @@ static void allow_many_files(void)
     }
 }
 
-static int hand_over(char **argv)
+/* --sysroot goes along in the environment. */
+static int hand_over(char **words)
 {
+    AUTO(strlist) argv = {0};
     struct error err;
     autofree char *program = program_companion(OTHER_PROGRAM, &err);
 
     if (program) {
-        execv(program, argv);
+        for (strlist_add(&argv, program); *words; words++)
+            strlist_add(&argv, *words);
+        execv(program, argv.items);
         error_set_errno(&err, "cannot run %s", program);
     }
     print_notice("%s", err.text);
@@ -102,10 +117,13 @@ static int run_entry(const struct entry *entry, char **words)
     const struct command *command = entry->command;
     AUTO(arguments) args = {0};
     struct error err;
+    if (!command->takes_any_words) /* a runtime would pass the limit on */
+        allow_many_files();
+
     int status = arguments_parse(command, words, &args, &err);
 
     if (status > 0) {
-        print_command_help(entry->name, entry->summary, command);
+        print_command_help(name_of(entry).text, entry->summary, command);
         status = EXIT_SUCCESS;
     } else if (status == 0) {
         status = command->run(&args, &err);
@@ -116,7 +134,7 @@ static int run_entry(const struct entry *entry, char **words)
         return status;
 
     if (err.code == ERROR_USAGE)
-        print_notice("%s\nSee 'gpubox %s --help'.", err.text, entry->name);
+        print_notice("%s\nSee 'gpubox %s --help'.", err.text, name_of(entry).text);
     else if (err.code != ERROR_REPORTED)
         print_notice("%s", err.text);
     if (command->runs_command)
@@ -137,32 +155,57 @@ static char **take_global_options(char **words)
     return words;
 }
 
+static int dispatch(char **words)
+{
+    const char *first = equal(words[0], "--version") ? "version" : words[0];
+    autofree char *start = xasprintf("%s_", first),
+                  *both = xasprintf("%s_%s", first, words[1] ? words[1] : "");
+    AUTO(buffer) choices = {0};
+
+    for (const struct entry *entry = entries; entry < entries + LENGTH(entries); entry++) {
+        size_t length = equal(entry->name, both) ? 2 : equal(entry->name, first);
+
+        if (length > 0)
+            return entry->command ? run_entry(entry, words + length) : hand_over(words);
+        if (entry->name && after_prefix(entry->name, start))
+            buffer_printf(&choices, "\n  %-14s%s", name_of(entry).text, entry->summary);
+    }
+    if (choices.size == 0) {
+        print_notice("unknown command '%s'\nSee 'gpubox --help'.", first);
+        return EXIT_USAGE;
+    }
+
+    bool wants_help = is_one_of(words[1], "--help -h");
+    fprintf(wants_help ? stdout : stderr, "Usage: gpubox %s COMMAND [OPTIONS]\n%s\n", first,
+            choices.data);
+    return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
 int main(int argc, char **argv)
 {
-    static char help[] = "--help";
+    AUTO(strlist) all = {0};
+    struct error err;
 
+    (void)argc;
     occupy_stdio();
-    allow_many_files();
     signal(SIGCHLD, SIG_DFL); /* were it ignored, no child could be waited for */
-
-    char **words = take_global_options(argv + (argc > 0));
-    if (equal(words[0], "help") && words[1]) {
-        words[0] = words[1];
-        words[1] = help;
+    if (translate_call(argv, &all, &err) < 0) {
+        print_notice("%s", err.text);
+        return EXIT_USAGE;
     }
-    if (!words[0]) {
+    if (all.count > 1 && equal(all.items[0], "help")) {
+        strlist_remove(&all, 0);
+        strlist_add(&all, "--help");
+    }
+
+    char **words = all.count ? take_global_options(all.items) : NULL;
+    if (!words || !words[0]) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    if (equal(words[0], "help") || equal(words[0], "--help") || equal(words[0], "-h")) {
+    if (is_one_of(words[0], "help --help -h")) {
         print_overview(stdout);
         return EXIT_SUCCESS;
     }
-
-    const char *name = equal(words[0], "--version") ? "version" : words[0];
-    for (size_t i = 0; i < LENGTH(entries); i++)
-        if (equal(entries[i].name, name))
-            return entries[i].command ? run_entry(&entries[i], words + 1) : hand_over(argv);
-    print_notice("unknown command '%s'\nSee 'gpubox --help'.", name);
-    return EXIT_USAGE;
+    return dispatch(words);
 }

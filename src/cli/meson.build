@@ -2,12 +2,16 @@ cli_sources = files(
   'arguments.c',
   'help.c',
   'main.c',
+  'other_names.c',
   'output.c',
 )
 
 # One file a command, in the program that commands.def names for it.
 gpubox_sources = cli_sources + files(
+  'cdi_generate.c',
+  'configure.c',
   'df.c',
+  'hook.c',
   'images.c',
   'inspect.c',
   'listing.c',
@@ -17,11 +21,13 @@ gpubox_sources = cli_sources + files(
   'rmi.c',
   'run.c',
   'run_options.c',
+  'runtime.c',
   'tag.c',
   'version.c',
 )
 
 gpubox_tools_sources = cli_sources + files(
+  'cdi_list.c',
   'check.c',
   'doctor.c',
   'findings.c',

@@ -42,5 +42,3 @@ void because_of_log(struct exam *exam, const char *text);
 char **rdma_adapters(struct exam *exam);
 /* The options of the mount that holds `path`, and its type; NULL if unknown. */
 const char *mount_of(struct exam *exam, const char *path, const char **type);
-/* The major number of a character device's driver, or -1. */
-long long major_of(struct exam *exam, const char *driver);

@@ -116,9 +116,10 @@ static const char *stale_node(struct exam *exam, json_object *entry)
         json_get_string(entry, json_get_string(entry, "hostPath") ? "hostPath" : "path");
     struct node node = live_node(exam, path ? path : "/");
     long long stated = json_get_int(entry, "major", 0), minor = json_get_int(entry, "minor", 0);
-    long long actual = S_ISCHR(node.mode)                   ? node.major
-                       : path && strstr(path, "nvidia-uvm") ? major_of(exam, "nvidia-uvm")
-                                                            : -1;
+    long long actual = S_ISCHR(node.mode) ? (int)node.major
+                       : path && strstr(path, "nvidia-uvm")
+                           ? host_major_of(&exam->host, "nvidia-uvm")
+                           : -1;
 
     if (!node.mode)
         return say(exam, "%s is gone", path);

@@ -241,7 +241,7 @@ void no_toolkit(struct exam *exam, struct report *report)
         hook ? say(exam, "%s is newer than dockerd, which looks for it only when it starts", hook)
              : HOOK " is not on dockerd's PATH");
     if (!hook)
-        remedy(report, "sudo gpubox configure docker");
+        remedy(report, "sudo gpubox configure links");
     remedy_restart(report, &docker);
 }
 
@@ -322,7 +322,7 @@ void daemon_reload(struct exam *exam, struct report *report)
           "'systemctl daemon-reload' can take the GPU from Docker's running containers");
     because(report,
             "systemd manages their cgroups, and /dev/char has no links to the driver's nodes");
-    remedy(report, "sudo nvidia-ctk system create-dev-char-symlinks --create-all");
+    remedy(report, "sudo gpubox configure dev-char --create-all");
     remedy(report, "# have that run at each boot, and pass the nodes with --device or CDI as well");
 }
 

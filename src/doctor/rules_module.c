@@ -255,7 +255,8 @@ void module_not_loaded(struct exam *exam, struct report *report)
 void uvm_module_missing(struct exam *exam, struct report *report)
 {
     if (!exam->module.path || exists(exam, "/dev/nvidia-uvm") ||
-        major_of(exam, "nvidia-uvm") >= 0 || module_find(exam, exam->kernel, "-uvm").path)
+        host_major_of(&exam->host, "nvidia-uvm") >= 0 ||
+        module_find(exam, exam->kernel, "-uvm").path)
         return;
     found(report, SEVERITY_ERROR, "The module nvidia-uvm, which CUDA needs, is not installed");
     because(report, "there is %s, and no nvidia-uvm for that kernel", exam->module.path);

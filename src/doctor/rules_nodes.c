@@ -1,25 +1,12 @@
 /* Does each device node exist, lead to the driver, and let the caller in? */
 #include "doctor/host_rules.h"
 
-enum {
-    NVIDIA_MAJOR = 195,
-    CONTROL_MINOR = 255
-};
-
 struct wanted_node {
     const char *path;
     long long major; /* -1 if unknown */
     unsigned minor;
     bool is_gpu;
 };
-
-long long major_of(struct exam *exam, const char *driver)
-{
-    FOR_EACH (line, split(exam, text_of(exam, "/proc/devices"), "\n"))
-        if (ends_with(line, say(exam, " %s", driver)))
-            return strtoll(line, NULL, 10);
-    return -1;
-}
 
 /* They end in one with no path. */
 static struct wanted_node *wanted_nodes(struct exam *exam)
@@ -30,7 +17,7 @@ static struct wanted_node *wanted_nodes(struct exam *exam)
     if (exam->gpus.count == 0)
         return nodes;
     nodes[0] = (struct wanted_node){"/dev/nvidiactl", NVIDIA_MAJOR, CONTROL_MINOR};
-    nodes[1] = (struct wanted_node){"/dev/nvidia-uvm", major_of(exam, "nvidia-uvm"), 0};
+    nodes[1] = (struct wanted_node){"/dev/nvidia-uvm", host_major_of(&exam->host, "nvidia-uvm"), 0};
     for (size_t i = 0; i < exam->gpus.count; i++) {
         unsigned minor = exam->gpus.items[i].minor;
         nodes[2 + i] =
@@ -87,7 +74,7 @@ void uvm_missing(struct exam *exam, struct report *report)
     found(report, severity_of_absence(exam),
           "CUDA needs /dev/nvidia-uvm, which has not been made since the boot");
     because(report, "the node is missing, and the module nvidia-uvm is %s",
-            major_of(exam, "nvidia-uvm") < 0 ? "not loaded" : "loaded");
+            host_major_of(&exam->host, "nvidia-uvm") < 0 ? "not loaded" : "loaded");
     remedy_nodes(exam, "-u -c 0");
 }
 

@@ -53,8 +53,7 @@ void no_gpu(struct exam *exam, struct report *report)
     } else if (!exam->is_wsl && exam->knows_pci && exam->card_count == 0 && exam->gpus.count == 0) {
         found(report, SEVERITY_ERROR, "This machine has no NVIDIA GPU");
         because(report, "no display controller in " PCI " has the vendor 0x10de");
-        remedy(report, "# if it should have one: check its seat and power, the BIOS, or the "
-                       "virtual machine's type");
+        remedy(report, "# if it has one, check the card's seat and power, and the BIOS");
     }
 }
 

@@ -203,6 +203,31 @@ static int choose_named(struct machine *machine, const struct strlist *names, st
     return 0;
 }
 
+void choose_all(const struct machine *machine, struct choice *choice)
+{
+    for (size_t i = 0; i < machine->gpus.count; i++)
+        add(choice, (struct chosen_gpu){i, WHOLE_GPU});
+}
+
+int choose_listed(struct machine *machine, const struct strlist *list, struct choice *choice,
+                  struct error *err)
+{
+    AUTO(strlist) names = {0};
+
+    for (size_t i = 0; i < list->count; i++) {
+        const char *kind = strstr(list->items[i], "nvidia.com/gpu=");
+        const char *name = kind ? strchr(kind, '=') + 1 : list->items[i];
+
+        if (equal(name, "all"))
+            choose_all(machine, choice);
+        if (is_one_of(name, "all none"))
+            return 0;
+        strlist_add(&names, name);
+    }
+    choose_all(machine, choice);
+    return machine->is_wsl ? 0 : choose_named(machine, &names, choice, err);
+}
+
 /* The container's own variable chooses among the caller's GPUs, unless it just repeats them. */
 static void names_from_container(const struct strlist *env, struct strlist *names)
 {
@@ -226,8 +251,7 @@ int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const stru
     if (strlist_contains(&names, "void") || strlist_contains(&names, "none"))
         return 0;
     strlist_extend(&names, &wish->devices);
-    for (size_t i = 0; i < machine->gpus.count; i++)
-        add(choice, (struct chosen_gpu){i, WHOLE_GPU});
+    choose_all(machine, choice);
     if (machine->is_wsl && ((names.count > 0 && wish->kind != WISH_ALL) || wish->count > 1))
         return fail(err, ENOTSUP,
                     "WSL2 shows a container all GPUs or none; choose among them with "

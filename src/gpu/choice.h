@@ -20,6 +20,10 @@ struct choice {
 /* `env` is the container's. With WISH_DEFAULT, the choice may come out empty. */
 int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const struct strlist *env,
                 struct choice *choice, struct error *err);
+void choose_all(const struct machine *machine, struct choice *choice);
+/* As NVIDIA's toolkit reads a list, which may have CDI's names: the first all or none decides. */
+int choose_listed(struct machine *machine, const struct strlist *list, struct choice *choice,
+                  struct error *err);
 bool choice_has_gpu(const struct choice *choice, size_t gpu);
 /* Appends the edits of the environment that keep its variables right inside. */
 void choice_set_variables(const struct machine *machine, const struct choice *choice,

@@ -28,7 +28,8 @@ static bool add_node(const struct machine *machine, const char *path, struct edi
     for (size_t i = 0; i < edits->count; i++)
         if (equal(edits->items[i].path, path))
             return true;
-    return add_from_host(&machine->host, EDIT_DEVICE, path, path, edits);
+    return add_from_host(machine_nodes(machine), EDIT_DEVICE, path, path, edits) ||
+           add_from_host(&machine->host, EDIT_DEVICE, path, path, edits);
 }
 
 /* For each name in `listed` that fits, the node of that name in `folder`. */
@@ -45,8 +46,8 @@ static void add_matching(const struct machine *machine, const char *listed, cons
     }
 }
 
-static int add_gpu(const struct machine *machine, struct chosen_gpu chosen, unsigned capabilities,
-                   struct edit_list *edits, struct error *err)
+int add_gpu_nodes(const struct machine *machine, struct chosen_gpu chosen, unsigned capabilities,
+                  struct edit_list *edits, struct error *err)
 {
     const struct gpu *gpu = &machine->gpus.items[chosen.gpu];
     autofree char *node = xasprintf("/dev/nvidia%u", gpu->minor);
@@ -66,6 +67,19 @@ static int add_gpu(const struct machine *machine, struct chosen_gpu chosen, unsi
     return 0;
 }
 
+int add_mig_control(const struct machine *machine, const char *kind, struct edit_list *edits,
+                    struct error *err)
+{
+    autofree char *name = path_join("mig", kind);
+    AUTO(strlist) nodes = {0};
+
+    capability_node(&machine->host, name, &nodes);
+    if (nodes.count == 0 || !add_node(machine, nodes.items[0], edits))
+        return fail(err, ENOENT, "the driver has no node for MIG's %s; 'sudo nvidia-smi' makes it",
+                    kind);
+    return 0;
+}
+
 static int add_optional(const struct machine *machine, const struct strlist *env,
                         struct edit_list *edits, struct error *err)
 {
@@ -77,6 +91,11 @@ static int add_optional(const struct machine *machine, const struct strlist *env
         if (equal(env_get(env, optional_nodes[i].variable), "enabled"))
             add_matching(machine, optional_nodes[i].folder, optional_nodes[i].pattern,
                          optional_nodes[i].folder, edits);
+    if (equal(env_get(env, "NVIDIA_GDS"), "enabled") &&
+        host_has(&machine->host, "/dev/nvidia-fs0")) {
+        add_from_host(&machine->host, EDIT_BIND, "/run/udev/", "/run/udev", edits);
+        add_from_host(&machine->host, EDIT_BIND, "/etc/cufile.json", "/etc/cufile.json", edits);
+    }
     strlist_split(&channels, listed && !equal(listed, "all") ? listed : "", ",");
     for (size_t i = 0; i < channels.count; i++) {
         autofree char *node =
@@ -89,8 +108,8 @@ static int add_optional(const struct machine *machine, const struct strlist *env
 }
 
 /* The driver's libraries would try to make the other GPUs' nodes, and EGL would list those GPUs. */
-static void hide_others(const struct machine *machine, const struct choice *choice,
-                        unsigned capabilities, struct edit_list *edits)
+void hide_other_gpus(const struct machine *machine, const struct choice *choice,
+                     unsigned capabilities, struct edit_list *edits)
 {
     AUTO(buffer) text = {0};
     uint64_t minors = 0;
@@ -145,7 +164,7 @@ int add_devices(const struct machine *machine, const struct choice *choice, unsi
     }
     add_node(machine, "/dev/nvidiactl", edits);
     for (size_t i = 0; i < choice->count; i++)
-        if (add_gpu(machine, choice->items[i], capabilities, edits, err) < 0)
+        if (add_gpu_nodes(machine, choice->items[i], capabilities, edits, err) < 0)
             return -1;
     if (capabilities & CAPABILITY_COMPUTE) {
         if (!machine_provide_node(machine, "/dev/nvidia-uvm", "-u", "-c=0"))
@@ -157,7 +176,6 @@ int add_devices(const struct machine *machine, const struct choice *choice, unsi
     }
     if (capabilities & CAPABILITY_GRAPHICS) /* Vulkan opens it also with no display */
         add_node(machine, "/dev/nvidia-modeset", edits);
-    hide_others(machine, choice, capabilities, edits);
-    add_sockets(&machine->host, capabilities, edits);
+    add_sockets(machine_nodes(machine), capabilities, edits);
     return add_optional(machine, env, edits, err);
 }

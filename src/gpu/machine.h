@@ -11,6 +11,7 @@
 
 struct machine {
     struct host host;
+    struct host driver_root; /* where a driver's container keeps its files, if it is open */
     bool is_wsl;          /* then there is one GPU, which stands for all, and no driver's version */
     struct gpu_list gpus; /* those that the caller may use, in nvidia-smi's order */
     size_t host_count;    /* of all its GPUs, by PCI address */
@@ -22,6 +23,11 @@ struct machine {
     struct cuda_version cuda;
 };
 
+/* Either may be NULL. */
+int machine_open(struct machine *machine, const char *sysroot, const char *driver_root,
+                 struct error *err);
+/* Where its device nodes and sockets are. */
+const struct host *machine_nodes(const struct machine *machine);
 /* Fails with the cause and the remedy if no GPU can be used; with ENODEV if there is simply none.
  */
 int machine_read(struct machine *machine, struct error *err);

@@ -8,6 +8,7 @@
 #include "gpu/files.h"
 #include "gpu/libraries.h"
 #include "gpu/require.h"
+#include "host/loader_cache.h"
 
 static bool wants_cuda(const struct strlist *env)
 {
@@ -29,17 +30,30 @@ static void put_programs_on_path(const struct strlist *env, struct gpu_plan *pla
         strlist_adopt(&plan->env, xasprintf("PATH=%s:/usr/bin", path));
 }
 
-static void add_files(struct machine *machine, const struct choice *choice, unsigned capabilities,
-                      const struct gpu_request *request, struct gpu_plan *plan)
+int gpu_plan_fill(struct machine *machine, const struct choice *choice, unsigned capabilities,
+                  const struct gpu_request *request, struct gpu_plan *plan, struct error *err)
 {
-    AUTO(strlist) libraries = {0};
-
+    if (add_devices(machine, choice, capabilities, request->env, &plan->edits, err) < 0)
+        return -1;
     add_driver_files(machine, capabilities, library_folder(request->image), &plan->edits,
-                     &libraries);
-    if (capabilities & CAPABILITY_COMPUTE && !machine->is_wsl)
-        add_compat_libraries(machine, choice, request->image, &libraries);
-    register_libraries(request->image, &libraries, &plan->edits);
-    put_programs_on_path(request->env, plan);
+                     &plan->libraries);
+    if (!machine->is_wsl)
+        hide_other_gpus(machine, choice, capabilities, &plan->edits);
+    if (capabilities & CAPABILITY_COMPUTE && !machine->is_wsl && !request->skips_compat)
+        add_compat_libraries(machine, choice, request->image, &plan->libraries);
+    register_libraries(request->image, &plan->libraries, &plan->edits);
+    plan->gpu_count = choice->count;
+    return 0;
+}
+
+int gpu_plan_shared(const struct machine *machine, struct gpu_plan *plan, struct error *err)
+{
+    add_driver_files(machine, EVERY_CAPABILITY, "/usr/lib/" TRIPLET, &plan->edits,
+                     &plan->libraries);
+    if (machine->is_wsl)
+        return 0;
+    return add_devices(machine, &(struct choice){0}, EVERY_CAPABILITY, &(struct strlist){0},
+                       &plan->edits, err);
 }
 
 static int go_without(const struct gpu_request *request, bool is_broken, bool host_is_at_fault,
@@ -59,7 +73,7 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
     AUTO(choice) choice = {0};
 
     if (gpu_wish_parse(request->gpus, request->env, &wish, err) < 0 ||
-        host_open(&machine.host, request->sysroot, err) < 0)
+        machine_open(&machine, request->sysroot, NULL, err) < 0)
         return -1;
     if (wish.kind == WISH_NONE)
         return 0;
@@ -73,17 +87,17 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
     }
     if (check_requirements(&machine, &choice, request->env, err) < 0)
         return -1;
-    if (add_devices(&machine, &choice, wish.capabilities, request->env, &plan->edits, err) < 0)
+    if (gpu_plan_fill(&machine, &choice, wish.capabilities, request, plan, err) < 0)
         return go_without(request, true, true, plan, err);
-    add_files(&machine, &choice, wish.capabilities, request, plan);
+    put_programs_on_path(request->env, plan);
     choice_set_variables(&machine, &choice, request->env, &plan->env);
-    plan->gpu_count = choice.count;
     return 0;
 }
 
 void gpu_plan_clear(struct gpu_plan *plan)
 {
     edit_list_clear(&plan->edits);
+    strlist_clear(&plan->libraries);
     strlist_clear(&plan->env);
     free(take_pointer(plan->lack));
     plan->gpu_count = 0;

@@ -8,18 +8,21 @@
 #include "base/error.h"
 #include "base/strlist.h"
 #include "base/tree.h"
+#include "gpu/choice.h"
 
 struct gpu_request {
     const char *sysroot;       /* where the host's facts and driver lie; NULL for this machine */
     const char *gpus;          /* the value of --gpus; NULL for every GPU that the caller may use */
     const struct strlist *env; /* the container's environment: the image's, then the user's */
     const struct tree *image;  /* the container's files */
+    bool skips_compat;
 };
 
 struct gpu_plan {
     size_t gpu_count;
     struct edit_list edits;
-    struct strlist env; /* for env_put(): NAME=VALUE sets, a bare NAME removes */
+    struct strlist libraries; /* the paths in the container that its loader is to know */
+    struct strlist env;       /* for env_put(): NAME=VALUE sets, a bare NAME removes */
     /* Unless NULL: why there is no GPU, though one was asked for, or the image shows signs of
      * needing one, or the driver is broken. */
     char *lack;
@@ -27,4 +30,9 @@ struct gpu_plan {
 };
 
 int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, struct error *err);
+/* The same for GPUs that have been chosen, and with no variables. */
+int gpu_plan_fill(struct machine *machine, const struct choice *choice, unsigned capabilities,
+                  const struct gpu_request *request, struct gpu_plan *plan, struct error *err);
+/* What every container needs, whatever its image and its GPUs. No edit tells its loader. */
+int gpu_plan_shared(const struct machine *machine, struct gpu_plan *plan, struct error *err);
 void gpu_plan_clear(struct gpu_plan *plan);

@@ -4,8 +4,6 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-#define EVERY_CAPABILITY (2u * CAPABILITY_NGX - 1)
-
 static const struct {
     const char *name;
     unsigned capabilities;
@@ -26,7 +24,7 @@ bool is_legacy_image(const struct strlist *env)
     return !is_empty(env_get(env, "CUDA_VERSION")) && is_empty(env_get(env, "NVIDIA_REQUIRE_CUDA"));
 }
 
-static int add_capabilities(const char *list, unsigned *capabilities, struct error *err)
+int capabilities_add(const char *list, unsigned *capabilities, struct error *err)
 {
     AUTO(strlist) names = {0};
 
@@ -71,7 +69,7 @@ static int add_field(struct gpu_wish *wish, char *field, const char **key, struc
     if (equal(*key, "count"))
         return set_count(wish, value, err);
     if (equal(*key, "capabilities"))
-        return add_capabilities(value, &wish->capabilities, err);
+        return capabilities_add(value, &wish->capabilities, err);
     if (equal(*key, "driver") && equal(value, "nvidia"))
         return 0;
     if (!equal(*key, "device"))
@@ -100,21 +98,34 @@ static int parse_option(const char *text, struct gpu_wish *wish, struct error *e
     return 0;
 }
 
-int gpu_wish_parse(const char *gpus, const struct strlist *env, struct gpu_wish *wish,
-                   struct error *err)
+int capabilities_of_image(const struct strlist *env, unsigned supported, unsigned *capabilities,
+                          struct error *err)
 {
     const char *listed = env_get(env, "NVIDIA_DRIVER_CAPABILITIES");
 
+    *capabilities = 0;
+    if (is_empty(listed))
+        *capabilities = !listed && is_legacy_image(env) ? EVERY_CAPABILITY
+                                                        : CAPABILITY_COMPUTE | CAPABILITY_UTILITY;
+    else if (capabilities_add(listed, capabilities, err) < 0)
+        return fail_within(err, "NVIDIA_DRIVER_CAPABILITIES");
+    else if (*capabilities & ~supported && !strstr(listed, "all"))
+        return fail(
+            err, EPERM,
+            "NVIDIA_DRIVER_CAPABILITIES=%s asks for more than supported-driver-capabilities allows",
+            listed);
+    *capabilities &= supported;
+    return 0;
+}
+
+int gpu_wish_parse(const char *gpus, const struct strlist *env, struct gpu_wish *wish,
+                   struct error *err)
+{
     if (gpus && parse_option(gpus, wish, err) < 0)
         return fail_within(err, "--gpus %s", gpus);
     if (wish->capabilities || wish->kind == WISH_NONE)
         return 0;
-    if (!listed && is_legacy_image(env))
-        listed = "all";
-    if (add_capabilities(is_empty(listed) ? "compute,utility" : listed, &wish->capabilities, err) <
-        0)
-        return fail_within(err, "NVIDIA_DRIVER_CAPABILITIES");
-    return 0;
+    return capabilities_of_image(env, EVERY_CAPABILITY, &wish->capabilities, err);
 }
 
 void gpu_wish_clear(struct gpu_wish *wish)

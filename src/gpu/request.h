@@ -11,6 +11,7 @@ enum capability {
     CAPABILITY_GRAPHICS = 1 << 3,
     CAPABILITY_DISPLAY = 1 << 4,
     CAPABILITY_NGX = 1 << 5,
+    EVERY_CAPABILITY = 2 * CAPABILITY_NGX - 1
 };
 
 struct gpu_wish {
@@ -30,6 +31,12 @@ struct gpu_wish {
 int gpu_wish_parse(const char *gpus, const struct strlist *env, struct gpu_wish *wish,
                    struct error *err);
 void gpu_wish_clear(struct gpu_wish *wish);
+
+/* Adds those of a list with commas. */
+int capabilities_add(const char *list, unsigned *capabilities, struct error *err);
+/* What NVIDIA_DRIVER_CAPABILITIES asks for. Naming one that is not `supported` is an error. */
+int capabilities_of_image(const struct strlist *env, unsigned supported, unsigned *capabilities,
+                          struct error *err);
 
 /* One from before NVIDIA_REQUIRE_CUDA, which states only its CUDA_VERSION. */
 bool is_legacy_image(const struct strlist *env);

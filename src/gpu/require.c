@@ -89,8 +89,11 @@ static int evaluate(struct machine *machine, const struct gpu *gpu, const char *
 static int check(struct machine *machine, const struct choice *choice, const char *requirement,
                  struct error *err)
 {
-    for (size_t i = 0; i < choice->count; i++) {
-        const struct gpu *gpu = &machine->gpus.items[choice->items[i].gpu];
+    static const struct gpu unknown = {.brand = -1}; /* with none, the driver must still do */
+
+    for (size_t i = 0; i == 0 || i < choice->count; i++) {
+        const struct gpu *gpu =
+            choice->count ? &machine->gpus.items[choice->items[i].gpu] : &unknown;
         int holds = evaluate(machine, gpu, requirement, err);
         bool exact;
 

@@ -91,56 +91,33 @@ bool host_is_wsl(const struct host *host)
     return host_has(host, "/dev/dxg") && host_has(host, "/usr/lib/wsl/lib/libcuda.so.1");
 }
 
+void capability_node(const struct host *host, const char *name, struct strlist *nodes)
+{
+    autofree char *file = path_join(CAPABILITIES, name), *text = host_text(host, file);
+    autofree char *minor = field_of(text, "DeviceFileMinor");
+    unsigned number;
+
+    if (minor && is_numbered(minor, "", &number))
+        strlist_adopt(nodes, xasprintf("/dev/nvidia-caps/nvidia-cap%u", number));
+}
+
 void mig_instance_nodes(const struct host *host, const struct gpu *gpu,
                         const struct mig_instance *instance, struct strlist *nodes)
 {
-    autofree char *outer =
-        xasprintf(CAPABILITIES "/gpu%u/mig/gi%u", gpu->minor, instance->gpu_instance);
-    char *files[] = {xasprintf("%s/access", outer),
-                     xasprintf("%s/ci%u/access", outer, instance->compute_instance)};
+    autofree char *folder = xasprintf("gpu%u/mig/gi%u", gpu->minor, instance->gpu_instance);
+    autofree char *outer = path_join(folder, "access");
+    autofree char *inner = xasprintf("%s/ci%u/access", folder, instance->compute_instance);
 
-    for (size_t i = 0; i < LENGTH(files); i++) {
-        autofree char *file = files[i], *text = host_text(host, file);
-        autofree char *minor = field_of(text, "DeviceFileMinor");
-        unsigned number;
-
-        if (minor && is_numbered(minor, "", &number))
-            strlist_adopt(nodes, xasprintf("/dev/nvidia-caps/nvidia-cap%u", number));
-    }
+    capability_node(host, outer, nodes);
+    capability_node(host, inner, nodes);
 }
 
-/* The driver that holds the first NVIDIA display controller: "" for none, NULL if there is none. */
-static char *holder_of_first_card(const struct host *host)
+int host_major_of(const struct host *host, const char *driver)
 {
-    AUTO(strlist) devices = {0};
+    autofree char *text = host_text(host, "/proc/devices"), *end = xasprintf(" %s", driver);
 
-    host_list(host, "/sys/bus/pci/devices", &devices);
-    for (size_t i = 0; i < devices.count; i++) {
-        autofree char *path = xasprintf("/sys/bus/pci/devices/%s/uevent", devices.items[i]);
-        autofree char *text = host_text(host, path);
-        AUTO(strlist) facts = {0};
-
-        strlist_split(&facts, text ? text : "", "\n");
-
-        const char *id = env_get(&facts, "PCI_ID"), *class = env_get(&facts, "PCI_CLASS");
-        const char *driver = env_get(&facts, "DRIVER");
-        if (id && class && after_prefix(id, "10DE:") && strtoul(class, NULL, 16) >> 16 == 3)
-            return xstrdup(driver ? driver : "");
-    }
-    return NULL;
-}
-
-char *explain_no_gpu(const struct host *host, const struct gpu_list *gpus)
-{
-    autofree char *holder = holder_of_first_card(host);
-
-    if (!holder && !*gpus->driver_version)
-        return xstrdup("this machine has no NVIDIA GPU");
-    if (!is_empty(holder) && !equal(holder, "nvidia"))
-        return xasprintf("the driver %s holds the GPU; install NVIDIA's driver, and reboot",
-                         holder);
-    if (!*gpus->driver_version)
-        return xstrdup("NVIDIA's kernel module is not loaded; install the driver, or run 'sudo "
-                       "modprobe nvidia'");
-    return xstrdup("NVIDIA's kernel module has found no GPU; 'sudo dmesg | grep NVRM' says why");
+    for (char *rest = text, *line; rest && (line = next_line(&rest));)
+        if (ends_with(line, end))
+            return (int)strtol(line, NULL, 10);
+    return -1;
 }

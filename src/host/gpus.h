@@ -6,6 +6,8 @@
 #define NVIDIA_PROC "/proc/driver/nvidia"
 
 enum {
+    NVIDIA_MAJOR = 195,
+    CONTROL_MINOR = 255,
     MAX_GPUS = 64,
     MAX_INSTANCES = 8, /* of MIG, on one GPU */
     UUID_SIZE = 96
@@ -42,5 +44,7 @@ bool host_is_wsl(const struct host *host);
 /* Appends the /dev/nvidia-caps nodes that grant a MIG instance. */
 void mig_instance_nodes(const struct host *host, const struct gpu *gpu,
                         const struct mig_instance *instance, struct strlist *nodes);
-/* For a host whose module reports no GPU: why not, and what to do. */
-char *explain_no_gpu(const struct host *host, const struct gpu_list *gpus);
+/* Appends the one that grants a capability such as "mig/config", if the driver has that. */
+void capability_node(const struct host *host, const char *name, struct strlist *nodes);
+/* The major number of a character device's driver, or -1. */
+int host_major_of(const struct host *host, const char *driver);

@@ -113,6 +113,20 @@ static void provide(struct generator *generator, const char *path, bool is_direc
         apply(generator, &(struct edit){is_directory ? EDIT_DIRECTORY : EDIT_BIND, resolved});
 }
 
+int generate_edits(const struct tree *image, int layer, const struct edit_list *edits,
+                   struct error *err)
+{
+    AUTO(generator) generator = {image, layer, .parent = -1};
+
+    for (size_t i = 0; i < edits->count; i++) {
+        const struct edit *edit = &edits->items[i];
+        /* EBUSY: the user has mounted a file of their own there. */
+        if (!is_on_own_mount(edit->path) && apply(&generator, edit) < 0 && errno != EBUSY)
+            return fail_errno(err, "cannot put %s into the container", edit->path);
+    }
+    return 0;
+}
+
 int generate_layer(const struct sandbox *sandbox, int layer, struct error *err)
 {
     AUTO(generator) generator = {sandbox->image, layer, .parent = -1};
@@ -121,11 +135,8 @@ int generate_layer(const struct sandbox *sandbox, int layer, struct error *err)
     /* These are real directories whatever the image has there. */
     if (make_kernel_folders(layer) < 0)
         return fail_errno(err, "cannot prepare the container's files");
-    for (size_t i = 0; i < sandbox->edits.count; i++) {
-        const struct edit *edit = &sandbox->edits.items[i];
-        if (!is_on_own_mount(edit->path) && apply(&generator, edit) < 0)
-            return fail_errno(err, "cannot put %s into the container", edit->path);
-    }
+    if (generate_edits(sandbox->image, layer, &sandbox->edits, err) < 0)
+        return -1;
     for (size_t i = 0; i < sandbox->mount_count; i++) {
         const struct mount *mount = &sandbox->mounts[i];
         provide(&generator, mount->target,

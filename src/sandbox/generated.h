@@ -8,6 +8,10 @@
  */
 int generate_layer(const struct sandbox *sandbox, int layer, struct error *err);
 
+/* The edits alone. `layer` may also be the image's one directory itself. */
+int generate_edits(const struct tree *image, int layer, const struct edit_list *edits,
+                   struct error *err);
+
 /* The directories at the root that get mounts of their own. */
 extern const char *const kernel_folders[3];
 int make_kernel_folders(int dir);

@@ -2,6 +2,7 @@
  *
  *     probe calls                   prints how the filter answers some system calls
  *     probe become ID PROGRAM...    switches user from a second thread and execs, as gosu does
+ *     probe open PATH...            prints how opening each ends
  *     probe xattr PATH NAME         prints an extended attribute */
 #include <errno.h>
 #include <fcntl.h>
@@ -58,6 +59,9 @@ int main(int argc, char **argv)
 
     if (argc == 2 && strcmp(argv[1], "calls") == 0)
         try_calls();
+    else if (argc > 2 && strcmp(argv[1], "open") == 0)
+        for (char **path = argv + 2; *path; path++)
+            show(*path, open(*path, O_RDWR));
     else if (argc > 3 && strcmp(argv[1], "become") == 0)
         return pthread_create(&thread, NULL, become, argv + 2) || pthread_join(thread, NULL);
     else if (argc == 4 && getxattr(argv[2], argv[3], value, sizeof value - 1) >= 0)

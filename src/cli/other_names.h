@@ -1,0 +1,8 @@
+/* gpubox also answers to the names of NVIDIA's programs, and to gpubox-runtime. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strlist.h"
+
+/* Fills `words` with gpubox's own arguments for a call by any name. */
+int translate_call(char **argv, struct strlist *words, struct error *err);

@@ -1,0 +1,85 @@
+#include "engine/char_links.h"
+
+#include <sys/sysmacros.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "host/gpus.h"
+
+bool char_link_make(const char *folder, const char *node, dev_t device)
+{
+    autofree char *link = xasprintf("%s/%u:%u", folder, major(device), minor(device));
+
+    return symlink(node, link) == 0 || errno == EEXIST;
+}
+
+static void add(struct char_links *links, const char *node, dev_t device)
+{
+    for (size_t i = 0; i < links->count; i++)
+        if (links->items[i].device == device)
+            return;
+    *array_append(links->items, links->count) = (struct char_link){xstrdup(node), device};
+}
+
+static void add_existing(const struct host *host, const char *folder, struct char_links *links)
+{
+    AUTO(strlist) names = {0};
+    struct stat st;
+
+    host_list(host, folder, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        autofree char *node = path_join(folder, names.items[i]);
+        if (!after_prefix(node, "/dev/nvidia") || !host_stat(host, node, &st))
+            continue;
+        if (S_ISCHR(st.st_mode))
+            add(links, node, st.st_rdev);
+        else if (S_ISDIR(st.st_mode) && equal(folder, "/dev"))
+            add_existing(host, node, links);
+    }
+}
+
+static void add_possible(const struct host *host, struct char_links *links)
+{
+    AUTO(gpu_list) gpus = {0};
+    int uvm = host_major_of(host, "nvidia-uvm"), caps = host_major_of(host, "nvidia-caps");
+    autofree char *minors =
+        caps < 0 ? NULL : host_text(host, "/proc/driver/nvidia-caps/mig-minors");
+
+    gpu_list_read(host, &gpus);
+    add(links, "/dev/nvidiactl", makedev(NVIDIA_MAJOR, CONTROL_MINOR));
+    add(links, "/dev/nvidia-modeset", makedev(NVIDIA_MAJOR, CONTROL_MINOR - 1));
+    for (size_t i = 0; i < gpus.count; i++) {
+        autofree char *node = xasprintf("/dev/nvidia%u", gpus.items[i].minor);
+        add(links, node, makedev(NVIDIA_MAJOR, gpus.items[i].minor));
+    }
+    if (uvm >= 0) {
+        add(links, "/dev/nvidia-uvm", makedev((unsigned)uvm, 0));
+        add(links, "/dev/nvidia-uvm-tools", makedev((unsigned)uvm, 1));
+    }
+    /* Lines such as "gpu0/gi1/access 12", for many more GPUs than there are. */
+    for (char *rest = minors, *line; rest && (line = next_line(&rest));) {
+        unsigned minor = strchr(line, ' ') ? (unsigned)strtoul(strchr(line, ' '), NULL, 10) : 0;
+        autofree char *node = xasprintf("/dev/nvidia-caps/nvidia-cap%u", minor);
+        bool is_here = !after_prefix(line, "gpu");
+
+        for (size_t i = 0; i < gpus.count && !is_here; i++)
+            is_here = gpus.items[i].minor == strtoul(line + strlen("gpu"), NULL, 10);
+        if (is_here && minor > 0)
+            add(links, node, makedev((unsigned)caps, minor));
+    }
+}
+
+void char_links_list(const struct host *host, bool all, struct char_links *links)
+{
+    add_existing(host, "/dev", links);
+    if (all)
+        add_possible(host, links);
+}
+
+void char_links_clear(struct char_links *links)
+{
+    for (size_t i = 0; i < links->count; i++)
+        free(links->items[i].node);
+    free(links->items);
+}

@@ -1,0 +1,216 @@
+#include "engine/shim.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "engine/char_links.h"
+#include "engine/oci.h"
+
+/* The options of runc's and crun's that come before the command and take a value. */
+#define GLOBAL_OPTIONS "root log log-format log-level criu rootless cgroup-manager"
+#define HOOKS "nvidia-container-runtime-hook nvidia-container-toolkit"
+
+struct call {
+    const char *command, *bundle, *log, *log_format;
+};
+
+/* Go's flags take one dash or two, and their value after '=' or as the next word. */
+static struct call read_call(const struct strlist *words)
+{
+    struct call call = {.bundle = "."};
+
+    for (size_t i = 0; i < words->count; i++) {
+        const char *word = words->items[i], *start = word + strspn(word, "-"),
+                   *value = strchr(start, '=');
+        autofree char *name = xstrndup(start, strcspn(start, "="));
+
+        if (start == word && !call.command)
+            call.command = word;
+        if (start == word || !is_one_of(name, call.command ? "b bundle" : GLOBAL_OPTIONS))
+            continue;
+        value = value ? value + 1 : words->items[++i];
+        if (call.command && value)
+            call.bundle = value;
+        else if (after_prefix(name, "log") && !equal(name, "log-level"))
+            *(equal(name, "log") ? &call.log : &call.log_format) = value;
+    }
+    return call;
+}
+
+static json_object *member(json_object *object, const char *key, json_type type)
+{
+    if (!json_get(object, key, type))
+        json_object_object_add(object, key,
+                               type == json_type_array ? json_object_new_array()
+                                                       : json_object_new_object());
+    return json_get(object, key, type);
+}
+
+/* Removes the entries whose `key` is `value`. */
+static void remove_entries(json_object *array, const char *key, const char *value)
+{
+    for (size_t i = json_length(array); i-- > 0;)
+        if (equal(json_get_string(json_object_array_get_idx(array, i), key), value))
+            json_object_array_del_idx(array, i, 1);
+}
+
+static void drop_hooks(json_object *spec)
+{
+    static const char *const stages[] = {"prestart", "createRuntime"};
+
+    for (size_t stage = 0; stage < LENGTH(stages); stage++) {
+        json_object *hooks =
+            json_get(json_get(spec, "hooks", json_type_object), stages[stage], json_type_array);
+
+        for (size_t i = json_length(hooks); i-- > 0;) {
+            const char *path = json_get_string(json_object_array_get_idx(hooks, i), "path");
+            if (path && is_one_of(path_name(path), HOOKS))
+                json_object_array_del_idx(hooks, i, 1);
+        }
+    }
+}
+
+static json_object *add_numbered(json_object *array, dev_t device)
+{
+    json_object *entry = json_object_new_object();
+
+    json_set_string(entry, "type", "c");
+    json_set_int(entry, "major", major(device));
+    json_set_int(entry, "minor", minor(device));
+    json_object_array_add(array, entry);
+    return entry;
+}
+
+/* The cgroup is what grants it, so any user of the container may open it. */
+static int add_device(json_object *spec, const struct edit *edit, struct error *err)
+{
+    json_object *platform = member(spec, "linux", json_type_object);
+    json_object *devices = member(platform, "devices", json_type_array);
+    struct stat st;
+
+    if (stat(edit->source, &st) < 0 || !S_ISCHR(st.st_mode))
+        return fail(err, ENODEV, "%s is not a device; 'gpubox doctor' says more", edit->source);
+    remove_entries(devices, "path", edit->path);
+
+    json_object *node = add_numbered(devices, st.st_rdev);
+    json_set_string(node, "path", edit->path);
+    json_set_int(node, "fileMode", 0666);
+    if (!has_root_over_host()) /* a rootless runtime sets no rules, or fails to */
+        return 0;
+
+    json_object *rule = add_numbered(
+        member(member(platform, "resources", json_type_object), "devices", json_type_array),
+        st.st_rdev);
+    json_set_flag(rule, "allow", true);
+    json_set_string(rule, "access", "rw");
+    char_link_make("/dev/char", edit->source, st.st_rdev);
+    return 0;
+}
+
+static void add_mount(json_object *spec, const struct edit *edit)
+{
+    json_object *mounts = member(spec, "mounts", json_type_array),
+                *mount = json_object_new_object();
+    AUTO(strlist) options = {0};
+
+    remove_entries(mounts, "destination", edit->path);
+    oci_mount_options(edit, &options);
+    json_set_string(mount, "destination", edit->path);
+    json_set_string(mount, "type", "bind");
+    json_set_string(mount, "source", edit->source);
+    json_set_strings(mount, "options", &options);
+    json_object_array_add(mounts, mount);
+}
+
+/* The file lasts only as long as the container, so it need not be synced. */
+static int write_spec(const struct oci_bundle *bundle, struct error *err)
+{
+    autofree char *draft = xasprintf("%s.gpubox", bundle->path);
+    const char *text = json_compact(bundle->spec);
+    struct stat st;
+
+    if (stat(bundle->path, &st) < 0 ||
+        file_write(AT_FDCWD, draft, text, strlen(text), 0600, err) < 0 ||
+        (geteuid() == 0 && chown(draft, st.st_uid, st.st_gid) < 0 && errno != EINVAL) ||
+        chmod(draft, st.st_mode & 0777) < 0 || rename(draft, bundle->path) < 0) {
+        error_set_errno(err, "cannot write %s", bundle->path);
+        unlink(draft);
+        return -1;
+    }
+    return 0;
+}
+
+static int add_gpus(const char *folder, const struct toolkit *toolkit, struct error *err)
+{
+    AUTO(oci_bundle) bundle = {0};
+    AUTO(gpu_plan) plan = {0};
+    int wanted =
+        oci_bundle_read(&bundle, folder, err) < 0 ? -1 : oci_plan(&bundle, toolkit, &plan, err);
+
+    if (wanted <= 0)
+        return wanted;
+    drop_hooks(bundle.spec);
+    for (size_t i = 0; i < plan.edits.count; i++) {
+        const struct edit *edit = &plan.edits.items[i];
+        if (edit->kind == EDIT_DEVICE && add_device(bundle.spec, edit, err) < 0)
+            return -1;
+        if (edit->kind == EDIT_BIND || edit->kind == EDIT_BIND_SHARED)
+            add_mount(bundle.spec, edit);
+    }
+    return oci_prepare_root(&bundle, &plan.edits, err) < 0 ? -1 : write_spec(&bundle, err);
+}
+
+static int become_runtime(struct toolkit *toolkit, const struct strlist *words, struct error *err)
+{
+    AUTO(strlist) command = {0};
+
+    if (toolkit->runtimes.count == 0)
+        strlist_split(&toolkit->runtimes, "runc crun", " ");
+    for (size_t i = 0; i < toolkit->runtimes.count; i++) {
+        const char *name = toolkit->runtimes.items[i];
+        autofree char *program = strchr(name, '/') ? xstrdup(name) : program_find(name);
+
+        if (!program || access(program, X_OK) < 0)
+            continue;
+        strlist_add(&command, program);
+        strlist_extend(&command, words);
+        execv(program, command.items);
+        return fail_errno(err, "cannot run %s", program);
+    }
+
+    autofree char *names = strlist_join(&toolkit->runtimes, " or ");
+    return fail(err, ENOENT, "there is no %s to start containers with; install one", names);
+}
+
+static void log_error(const struct call *call, const struct error *err)
+{
+    autoclose int log =
+        call->log ? open(call->log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644) : -1;
+    autojson json_object *entry = json_object_new_object();
+    autofree char *message = xasprintf("gpubox: %s", err->text);
+
+    json_set_string(entry, "level", "error");
+    json_set_string(entry, "msg", message);
+    if (log >= 0)
+        dprintf(log, "%s\n", equal(call->log_format, "json") ? json_compact(entry) : message);
+}
+
+int shim_run(const struct strlist *words, struct error *err)
+{
+    struct call call = read_call(words);
+    AUTO(toolkit) toolkit = {0};
+    bool starts = is_one_of(call.command, "create run");
+
+    /* A broken settings file must not keep running containers from being stopped. */
+    if ((toolkit_read(&toolkit, err) == 0 || !starts) &&
+        (!starts || add_gpus(call.bundle, &toolkit, err) == 0))
+        become_runtime(&toolkit, words, err);
+    log_error(&call, err);
+    return -1;
+}
