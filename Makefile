@@ -50,6 +50,8 @@ format:
 bench:
 	@scripts/install-packages build test bench
 	@$(MAKE) --no-print-directory all
+	@meson setup --reconfigure build >/dev/null
+	@ninja -C build all test-programs
 	PYTHONPATH=tests $(PYTHON) -B bench/main.py $(BENCH_ARGS)
 
 install: all

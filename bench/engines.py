@@ -21,8 +21,8 @@ class Cost:
     peak_mib: float
 
 
-def measure(*command: str | Path, env: dict[str, str] | None = None) -> Cost:
-    """Runs a command that must succeed."""
+def measure(*command: str | Path, env: dict[str, str] | None = None, allowed: int = 0) -> Cost:
+    """Runs a command that must succeed, or end with the status `allowed`."""
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=log)
@@ -30,7 +30,7 @@ def measure(*command: str | Path, env: dict[str, str] | None = None) -> Cost:
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         log.seek(0)
-        if process.returncode != 0:
+        if process.returncode not in (0, allowed):
             raise RuntimeError(f"{command} failed: {log.read().decode()[-2000:]}")
     return Cost(seconds, usage.ru_maxrss / 1024)
 

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import diagnosis
 import matmul
 import pull
 import start
+import toolkit
 
-DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "matmul"]
+DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit", "matmul"]
 
 
 def default_directories() -> list[Path]:
@@ -41,6 +43,8 @@ def main() -> None:
         "commands": lambda: pull.other_commands(directories[0]),
         "sharing": lambda: pull.rebuilt_layer(directories[0]),
         "large": lambda: pull.large_image(directories[0]),
+        "diagnosis": lambda: diagnosis.doctor_and_check(directories[0]),
+        "toolkit": toolkit.under_engines,
         "matmul": matmul.matrix_product,
     }
     if unknown := set(options.parts) - set(parts):

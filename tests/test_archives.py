@@ -158,7 +158,7 @@ def test_podman_loads_what_we_save_and_we_load_what_it_saves(root_box, namespace
     assert json.loads(podman("inspect", "example.com/a:1"))[0]["Id"] == digest_of(image.config)[7:]
     for form in ["docker-archive", "oci-archive"]:
         root_box("rmi", "example.com/a:1")
-        podman("save", "--format", form, "-o", form, "example.com/a:1")
+        podman("save", "--format", form, "-o", root_box.home / form, "example.com/a:1")
         root_box("load", "-i", form)
         assert root_box.sh("cat /mark", image="example.com/a:1") == "podman"
 

@@ -293,4 +293,4 @@ def test_hello_with_and_without_a_gpu(shell, host):
     assert shell(*run, "hello").stdout.count("results are right") == 3
     assert "squared is" in shell(*run, "-e", "MOCK_WRONG_RESULT=1", "hello", status=1).stderr
     without = shell(*run, "hello", env={"GPUBOX_SYSROOT": shell.home / "bare-host"})
-    assert "Hello from" in without.stdout and "no NVIDIA GPU" in without.stderr
+    assert "Hello from" in without.stdout and "no NVIDIA driver" in without.stderr

@@ -1,9 +1,11 @@
 """On a real GPU, as an ordinary user, with the frameworks of the Python that runs the tests."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.box import (
@@ -15,6 +17,8 @@ from support.box import (
     remove_directory,
     wait_until,
 )
+from support.engines import Client, Dockerd, isolate_engines
+from support.images import Image, Layer
 from support.real_images import WORK, push_framework_image
 from support.registry import Registry
 
@@ -50,6 +54,7 @@ def run(box):
             volume = ["-v", f"{box.home}/src:/src", "-w", "/src"]
             return start("run", "--rm", *volume, *options, image, *command, **keywords)
 
+        run.image = image
         yield run
 
 
@@ -58,11 +63,15 @@ def gpu_memory_in_use():
     return sum(map(int, subprocess.check_output(query).split()))
 
 
-@pytest.mark.parametrize("env", [{}, CALLERS_VARIABLES], ids=["bare", "callers-variables"])
-def test_hello_launches_a_kernel(box, env):
+def make_hello(box):
     archive = box.home / "hello.tar"
     subprocess.run([ROOT / "scripts/make-hello-image", BUILD / "hello", archive], check=True)
-    box("load", "-i", archive)
+    return archive
+
+
+@pytest.mark.parametrize("env", [{}, CALLERS_VARIABLES], ids=["bare", "callers-variables"])
+def test_hello_launches_a_kernel(box, env):
+    box("load", "-i", make_hello(box))
     assert "results are right" in box("run", "--rm", "hello", env=env).stdout
 
 
@@ -122,3 +131,68 @@ def test_sigkill_frees_the_gpus_memory(box, run):
         assert gpu_memory_in_use() > before + 2000
         process.kill()
     wait_until(lambda: gpu_memory_in_use() < before + 100, "the memory is free")
+
+
+@pytest.mark.parametrize("env", [{}, CALLERS_VARIABLES], ids=["bare", "callers-variables"])
+def test_the_doctor_finds_nothing_wrong(box, env):
+    report = box.json("doctor", "--json", env=env)
+    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
+    assert "cuInit works" in report["layers"][-1]["details"]
+
+
+def test_check_agrees_with_what_happens(box):
+    """Each program is built for one target, by this machine's nvcc."""
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    targets = (
+        "sm_75 sm_80 sm_89 sm_90 sm_90a sm_100 sm_100f sm_120 compute_75 compute_86 compute_90"
+    )
+    targets += " compute_90a compute_100 compute_120"
+
+    def build(target):
+        program, virtual = box.home / target, target.replace("sm_", "compute_")
+        source, flag = box.home / "src/square.cu", f"-gencode=arch={virtual},code={target}"
+        subprocess.run(["nvcc", "-c", flag, source, "-o", f"{program}.o"], check=True)
+        subprocess.run(["nvcc", f"{program}.o", "-o", program], check=True)
+        return program
+
+    base = Layer()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        programs = list(pool.map(build, targets.split()))
+    needed = re.findall(r"/\S+", subprocess.check_output(["ldd", programs[0]], text=True))
+    folder = os.path.dirname(next(path for path in needed if "libc.so" in path))
+    for path in {
+        *needed,
+        *(f"{folder}/lib{name}" for name in "dl.so.2 m.so.6 pthread.so.0 rt.so.1".split()),
+    }:
+        with open(path, "rb") as library:
+            base.file(path[1:], library.read(), 0o755)
+    seen = set()
+    for program in programs:
+        box.load(Image(base, Layer().file("square", program.read_bytes(), 0o755), Cmd=["/square"]))
+        verdict = json.loads(box("check", "--json", "test", status=None).stdout)["verdict"]
+        result = box("run", "--rm", "--net=none", "test", status=None)
+        assert verdict == ("runs" if result.stdout == "right\n" else "fails"), (program, result)
+        assert ("cannot use the GPU here" in result.stderr) == (verdict == "fails")
+        seen.add(verdict)
+    assert seen == {"runs", "fails"}
+
+
+def test_check_passes_the_frameworks_that_run(box, run):
+    run("true")
+    report = box.json("check", "--json", run.image)
+    assert report["verdict"] == "runs" and "PyTorch" in report["versions"]
+
+
+def test_docker_launches_a_kernel_in_all_three_ways(box, namespaces):
+    holder = namespaces()
+    isolate_engines(holder)
+    gpubox = Client(holder, box.program)
+    gpubox("configure", "links", "--directory=/run/bin")
+    gpubox("configure", "docker", "--cdi")
+    gpubox("cdi", "generate", "--output=/etc/cdi/nvidia.yaml")
+    with Dockerd(holder, box.home) as docker:
+        docker("load", "-i", make_hello(box))
+        for way in ["--gpus=all", "--runtime=nvidia", "--device=nvidia.com/gpu=0"]:
+            assert b"results are right" in docker("run", "--rm", "--net=none", way, "hello"), way
+        assert b"no kernel" in docker("run", "--rm", "--net=none", "hello")

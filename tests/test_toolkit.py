@@ -60,7 +60,7 @@ class World:
         isolate_engines(holder)
         self.host = make_gpu_host(holder, home / "host")
         self.call = Client(holder)
-        self.call(program, "configure", "links")
+        self.call(program, "configure", "links", "--directory=/run/bin")
 
     def settings(self, text):
         self.call(
@@ -82,7 +82,7 @@ class World:
         """`way` is shim or hook."""
         spec = make_spec(script, env)
         if way == "hook":
-            hook = "/usr/local/bin/nvidia-container-runtime-hook"
+            hook = "/run/bin/nvidia-container-runtime-hook"
             spec["hooks"] = {"prestart": [{"path": hook, "args": [hook, "prestart"]}]}
         if change:
             change(spec)
@@ -378,7 +378,13 @@ def test_podman(world, name):
     world.call("nvidia-ctk", "cdi", "generate", f"--output=/etc/cdi/{name}")
 
     def run(script, device, *options):
-        limits = ["--ulimit=host", "--net=none", "--cap-add=MKNOD", "--runtime=runc"]
+        limits = [
+            "--ulimit=nofile=1024",
+            "--ulimit=nproc=1024",
+            "--net=none",
+            "--cap-add=MKNOD",
+            "--runtime=runc",
+        ]
         return lines(
             podman(
                 "run",

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <linux/bpf.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
@@ -32,32 +34,29 @@ static void grant_clear(struct grant *grant)
     strlist_clear(&grant->properties);
 }
 
-struct cgroup {
-    char *path; /* from the top of its hierarchy */
-    bool is_v1;
-};
-
-static void cgroup_clear(struct cgroup *cgroup)
+/* Where the two are mixed, runtimes use v1. */
+static bool is_v1(void)
 {
-    free(cgroup->path);
+    struct statfs fs;
+
+    return statfs(CGROUPS, &fs) < 0 || fs.f_type != CGROUP2_SUPER_MAGIC;
 }
 
-/* Lines read "ID:CONTROLLERS:PATH". Where v1 has the controller, v2 does not. */
-static int find_cgroup(pid_t pid, struct cgroup *cgroup, struct error *err)
+/* From the top of its hierarchy; "" if it has none. Lines read "ID:CONTROLLERS:PATH". */
+static char *cgroup_of(pid_t pid, struct error *err)
 {
     autofree char *file = xasprintf("/proc/%d/cgroup", pid);
+    const char *middle = is_v1() ? ":devices:" : "::";
     AUTO(buffer) text = {0};
 
     if (file_read(AT_FDCWD, file, MAX_LISTING, &text, err) < 0)
-        return -1;
-    for (char *rest = text.data, *line; !cgroup->is_v1 && (line = next_line(&rest));) {
-        const char *v1 = strstr(line, ":devices:"), *v2 = after_prefix(line, "0::");
-        if (!v1 && !v2)
-            continue;
-        free(cgroup->path);
-        *cgroup = (struct cgroup){xstrdup(v1 ? v1 + strlen(":devices:") : v2), v1};
+        return NULL;
+    for (char *rest = text.data, *line; (line = next_line(&rest));) {
+        const char *path = after_prefix(line + strcspn(line, ":"), middle);
+        if (path)
+            return xstrdup(path);
     }
-    return 0;
+    return xstrdup("");
 }
 
 static int bpf(enum bpf_cmd command, union bpf_attr *attributes)
@@ -140,8 +139,7 @@ static int widen_program(int cgroup, uint32_t id, uint32_t flags, const struct g
 
 static int allow_in_v2(const char *path, const struct grant *grant, struct error *err)
 {
-    autofree char *folder =
-        xasprintf(CGROUPS "%s%s", access(CGROUPS "/unified", F_OK) == 0 ? "/unified" : "", path);
+    autofree char *folder = xasprintf(CGROUPS "%s", path);
     autoclose int cgroup = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     uint32_t ids[MAX_PROGRAMS];
     union bpf_attr call;
@@ -198,19 +196,17 @@ static int tell_systemd(const char *unit, const struct grant *grant, struct erro
     return status <= 0 ? status : fail(err, EIO, "systemctl cannot add the GPUs to %s", unit);
 }
 
-static int allow_in(const struct cgroup *cgroup, const char *path, const struct grant *grant,
-                    struct error *err)
+static int allow_in(const char *path, const struct grant *grant, struct error *err)
 {
     if (ends_with(path, ".scope") && tell_systemd(path_name(path), grant, err) < 0)
         return -1;
-    return (cgroup->is_v1 ? allow_in_v1 : allow_in_v2)(path, grant, err);
+    return (is_v1() ? allow_in_v1 : allow_in_v2)(path, grant, err);
 }
 
 int device_cgroup_allow(pid_t pid, const struct edit_list *edits, struct error *err)
 {
     AUTO(grant) grant = {0};
-    AUTO(cgroup) cgroup = {0};
-    AUTO(cgroup) own = {0};
+    autofree char *path = cgroup_of(pid, err), *own = cgroup_of(getpid(), err);
     struct stat st;
 
     for (size_t i = 0; i < edits->count; i++) {
@@ -220,14 +216,14 @@ int device_cgroup_allow(pid_t pid, const struct edit_list *edits, struct error *
         *array_append(grant.devices, grant.count) = st.st_rdev;
         strlist_adopt(&grant.properties, xasprintf("DeviceAllow=%s rw", edit->source));
     }
-    if (find_cgroup(pid, &cgroup, err) < 0 || find_cgroup(getpid(), &own, err) < 0)
+    if (!path || !own)
         return -1;
-    if (!cgroup.path || equal(cgroup.path, own.path)) /* the engine's own is not ours to widen */
+    if (!*path || equal(path, own)) /* the engine's own is not ours to widen */
         return 0;
 
     /* crun puts the process one level below its scope. */
-    autofree char *parent = path_parent(cgroup.path);
-    if (ends_with(cgroup.path, ".scope/container") && allow_in(&cgroup, parent, &grant, err) < 0)
+    autofree char *parent = path_parent(path);
+    if (ends_with(path, ".scope/container") && allow_in(parent, &grant, err) < 0)
         return -1;
-    return allow_in(&cgroup, cgroup.path, &grant, err);
+    return allow_in(path, &grant, err);
 }

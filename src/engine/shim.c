@@ -128,22 +128,28 @@ static void add_mount(json_object *spec, const struct edit *edit)
     json_object_array_add(mounts, mount);
 }
 
-/* The file lasts only as long as the container, so it need not be synced. */
+/* In place: nobody reads it meanwhile, and ext4 would flush a file that replaces another. */
 static int write_spec(const struct oci_bundle *bundle, struct error *err)
 {
-    autofree char *draft = xasprintf("%s.gpubox", bundle->path);
+    autoclose int fd = open(bundle->path, O_WRONLY | O_CLOEXEC);
     const char *text = json_compact(bundle->spec);
+
+    if (fd < 0 || fd_write_all(fd, text, strlen(text)) < 0 ||
+        ftruncate(fd, (off_t)strlen(text)) < 0)
+        return fail_errno(err, "cannot write %s", bundle->path);
+    return 0;
+}
+
+/* The runtime makes a missing place itself, but it would follow a link there, and from a user
+ * namespace it could not write in the folders that we make. */
+static bool needs_place(const struct oci_bundle *bundle, const struct edit *edit)
+{
+    json_object *platform = json_get(bundle->spec, "linux", json_type_object);
+    autoclose int link = open_in_root(bundle->root.layers[0], edit->path, O_PATH | O_NOFOLLOW, 0);
     struct stat st;
 
-    if (stat(bundle->path, &st) < 0 ||
-        file_write(AT_FDCWD, draft, text, strlen(text), 0600, err) < 0 ||
-        (geteuid() == 0 && chown(draft, st.st_uid, st.st_gid) < 0 && errno != EINVAL) ||
-        chmod(draft, st.st_mode & 0777) < 0 || rename(draft, bundle->path) < 0) {
-        error_set_errno(err, "cannot write %s", bundle->path);
-        unlink(draft);
-        return -1;
-    }
-    return 0;
+    return json_get(platform, "uidMappings", json_type_array) ||
+           (link >= 0 && fstat(link, &st) == 0 && S_ISLNK(st.st_mode));
 }
 
 static int add_gpus(const char *folder, const struct toolkit *toolkit, struct error *err)
@@ -156,14 +162,23 @@ static int add_gpus(const char *folder, const struct toolkit *toolkit, struct er
     if (wanted <= 0)
         return wanted;
     drop_hooks(bundle.spec);
+
+    autofree struct edit *ours = xcalloc(plan.edits.count, sizeof *ours);
+    size_t count = 0;
     for (size_t i = 0; i < plan.edits.count; i++) {
         const struct edit *edit = &plan.edits.items[i];
+        bool is_mount = edit->kind == EDIT_BIND || edit->kind == EDIT_BIND_SHARED;
+
         if (edit->kind == EDIT_DEVICE && add_device(bundle.spec, edit, err) < 0)
             return -1;
-        if (edit->kind == EDIT_BIND || edit->kind == EDIT_BIND_SHARED)
+        if (is_mount)
             add_mount(bundle.spec, edit);
+        if (!is_mount || needs_place(&bundle, edit))
+            ours[count++] = *edit;
     }
-    return oci_prepare_root(&bundle, &plan.edits, err) < 0 ? -1 : write_spec(&bundle, err);
+    return oci_prepare_root(&bundle, &(struct edit_list){ours, count}, err) < 0
+               ? -1
+               : write_spec(&bundle, err);
 }
 
 static int become_runtime(struct toolkit *toolkit, const struct strlist *words, struct error *err)

@@ -9,7 +9,8 @@ import pytest
 from support.box import wait_until
 from support.hosts import Host
 
-PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Links with NVIDIA's names go in the first folder, which only a test's namespace has.
+PATH = "/run/bin:" + os.environ["PATH"] + ":/usr/sbin:/usr/bin"
 
 
 def need(*programs):
@@ -19,10 +20,13 @@ def need(*programs):
 
 
 def isolate_engines(holder):
-    """Gives a Namespaces a /run, a /var/lib and an /etc of its own."""
+    """What engines write to /run, /var/lib, /etc and /opt then stays in a Namespaces."""
     holder.sh("""
-        mount -t tmpfs run /run; mount -t tmpfs lib /var/lib; mount -t tmpfs opt /opt
-        mkdir /run/etc /run/work; mount -t overlay etc -olowerdir=/etc,upperdir=/run/etc,workdir=/run/work /etc
+        mount -t tmpfs run /run; mount -t tmpfs lib /var/lib
+        for name in etc opt; do
+            mkdir -p /run/$name/upper /run/$name/work; cd /run/$name
+            mount -t overlay $name -o lowerdir=/$name,upperdir=upper,workdir=work /$name
+        done
         rm -rf /etc/docker /etc/cdi /etc/containerd /etc/nvidia-container-runtime""")
 
 
@@ -76,11 +80,13 @@ class Daemon(Client):
 
 
 class Dockerd(Daemon):
-    def __init__(self, holder, home):
+    def __init__(self, holder, home, storage="vfs"):
         need("dockerd")
         socket = home / "docker.socket"
         super().__init__(holder, "docker", "-H", f"unix://{socket}")
-        options = "--storage-driver=vfs --bridge=none --iptables=false --userland-proxy=false"
+        options = (
+            f"--storage-driver={storage} --bridge=none --iptables=false --userland-proxy=false"
+        )
         options += " --exec-opt=native.cgroupdriver=cgroupfs"
         self.start(holder, socket, "dockerd", "-H", f"unix://{socket}", *options.split())
 
@@ -119,7 +125,7 @@ def make_spec(script, env, **more):
         },
         "mounts": [
             {"destination": "/proc", "type": "proc", "source": "proc"},
-            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["mode=755"]},
         ],
         "linux": {
             "namespaces": [{"type": "pid"}, {"type": "mount"}],
