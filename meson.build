@@ -39,6 +39,7 @@ heavy_dependencies = [
   dependency('libcrypto'),
   dependency('libcurl'),
   dependency('libisal'),
+  dependency('liblz4'),
   dependency('libssl'),
   dependency('libzstd'),
   dependency('yaml-0.1'),

@@ -93,6 +93,13 @@ CASES = [
     ("fails arch-missing", {}, {"gpu": "Tesla P40"}),
     ("runs arch-missing", {f"{SITE}/flash_attn.so": gpu_program("sm_80")}, {"gpu": "T4"}),
     ("fails ptx-too-new", {TORCH: torch_library("sm_80", "compute_80", isa=87)}, {}),
+    (
+        "fails jit-setting",
+        {TORCH: torch_library("compute_80")},
+        {"Env": ["CUDA_DISABLE_PTX_JIT=1"]},
+    ),
+    ("fails jit-setting", {}, {"Env": ["CUDA_FORCE_PTX_JIT=1"]}),
+    ("runs", {}, {"Env": ["CUDA_DISABLE_PTX_JIT=1"]}),
     ("runs long-jit", {TORCH: torch_library("compute_80", size=2 << 20)}, {}),
     (
         "fails musl-image",
@@ -229,6 +236,22 @@ def test_of_several_programs_the_images_command_decides(box):
         "runs",
         "unknown",
     ]
+
+
+def test_the_toolkits_samples_count_only_as_the_images_command(box):
+    files = {**NO_TORCH, "usr/local/cuda/sample": gpu_program("sm_60")}
+    assert check(box, files)["verdict"] == "unknown"
+    assert check(box, files, Cmd=["/usr/local/cuda/sample"])["verdict"] == "fails"
+
+
+def test_the_toolkit_is_read_from_a_cubin_packed_with_lz4(box):
+    note = b"Cuda compilation tools, release 13.0, V13.0.48"
+    block = bytes([0xF0, len(note) - 15]) + note
+    section = bytearray(fatbin("sm_90", size=len(block))[: -len(block)] + block)
+    struct.pack_into("<I", section, 32, len(block))
+    struct.pack_into("<Q8xQ", section, 56, 0x2011, 4000)
+    files = {**NO_TORCH, "app": make_elf({".nv_fatbin": bytes(section)})}
+    assert outcome(check(box, files, driver="535")) == "fails cuda-too-new"
 
 
 def test_a_file_that_a_later_layer_deletes_does_not_count(box):

@@ -125,6 +125,34 @@ def test_a_file_that_it_cannot_follow_is_left_alone(box, engine, text, cause):
     assert [file.read_text() for file in box.home.glob("settings*")] == [text]
 
 
+def test_undo_spares_cdi_and_the_backup_of_a_runtime_by_another_name(box):
+    path, _ = configure(box, "docker", "{}", "--name=gpu")
+    edited = {**json.loads(path.read_text()), "features": {"cdi": True}}
+    configure(box, "docker", json.dumps(edited), "--undo")
+    assert json.loads(path.read_text()) == edited
+    configure(box, "docker", None, "--undo", "--name=gpu")
+    assert [json.loads(file.read_text()) for file in box.home.glob("settings*")] == [
+        {"features": {"cdi": True}}
+    ]
+
+
+def test_containerds_default_runtime_is_the_model(box):
+    text = KUBERNETES.replace('"runc"', '"crun"').replace("runtimes.runc", "runtimes.crun")
+    path, _ = configure(box, "containerd", text)
+    table = tomllib.loads(path.read_text())["plugins"]["io.containerd.grpc.v1.cri"]["containerd"]
+    assert table["runtimes"]["nvidia"]["options"]["SystemdCgroup"]
+
+
+def test_an_import_that_would_override_the_change_is_named(box):
+    text = 'version = 3\nimports = ["conf.d/*.toml"]\n'
+    runtimes = '[plugins."io.containerd.cri.v1.runtime".containerd.runtimes'
+    box.write("conf.d/10-kata.toml", f"{runtimes}.kata.options]\nBinaryName = 'kata'\n")
+    configure(box, "containerd", text, "--dry-run")
+    box.write("conf.d/99-nvidia.toml", f"{runtimes}.nvidia.options]\nBinaryName = 'old'\n")
+    path, result = configure(box, "containerd", text, status=1)
+    assert "conf.d/99-nvidia.toml" in result.stderr and path.read_text() == text
+
+
 def test_a_name_stays_text(box):
     name = 'a"]#\\.b'
     path, _ = configure(box, "crio", None, "--name", name, "--program", '/a "b"\n')
@@ -187,7 +215,7 @@ def test_cdi_names_gpus_and_mig_instances(box, host):
 
 def test_a_fresh_cdi_file_is_listed_and_one_that_cannot_be_made_stays(box, host):
     path = host.root / "etc/cdi/nvidia.yaml"
-    box("cdi", "generate", "--output", path)
+    box("cdi", "generate", "--format=yaml", "--output", path.with_suffix(""))
     assert box("cdi", "list").stdout.split()[::4] == ["nvidia.com/gpu=0", "nvidia.com/gpu=all"]
     before = path.read_text()
     host.load_module("590.44.01")

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from support.box import ROOT
 from support.hosts import TRIPLET, uuid_of
-from support.machines import H100, KERNEL, MODULES, P40, RTX_5090, Machine
+from support.machines import A100, H100, KERNEL, MODULES, P40, RTX_5090, Machine
 
 LIB = f"usr/lib/{TRIPLET}"
 NEWER = "6.8.0-51-generic"
@@ -49,11 +49,18 @@ def with_cache(m, folder):
     hidden.rename(m.root / LIB)
 
 
-def with_switch(m):
+def with_links(m):
+    for name in ["libcuda", "libnvidia-ml", "libnvidia-ptxjitcompiler"]:
+        m.link(f"{LIB}/{name}.so.1", f"{name}.so.{m.version}")
+    return m
+
+
+def with_switch(m, device="0x22a3"):
     return m.put(
         {
             "sys/bus/pci/devices/0000:05:00.0/vendor": "0x10de",
             "sys/bus/pci/devices/0000:05:00.0/class": "0x068000",
+            "sys/bus/pci/devices/0000:05:00.0/device": device,
         }
     )
 
@@ -94,6 +101,18 @@ CASES = [
             "proc/driver/nvidia/gpus"
         ),
         fix="Above 4G",
+    ),
+    case(
+        "pci-no-memory",
+        lambda m: m.put(
+            {f"{m.card()}/resource": "0xf0 0xff 0x14220c\n0x0 0x0 0x0\n0x0 0xff 0x200\n"}
+        ),
+        lambda m: m.put(
+            {
+                "sys/bus/pci/devices/0000:10:00.4/vendor": "0x10de",
+                "sys/bus/pci/devices/0000:10:00.4/class": "0x030200",
+            }
+        ).link("sys/bus/pci/devices/0000:10:00.4/physfn", "../0000:10:00.0"),
     ),
     case(
         "pci-power",
@@ -142,6 +161,11 @@ CASES = [
     ),
     case("open-module-old-gpu", lambda m: m.add_card(0, P40).unload()),
     case(
+        "open-module-old-gpu",
+        lambda m: m.bind(None, 1),
+        lambda m: m.add_card(1, P40).bind("vfio-pci", 1),
+    ),
+    case(
         "module-blocked",
         lambda m: m.unload().put({"etc/modprobe.d/b.conf": "alias nvidia off\n"}),
         lambda m: m.put(
@@ -187,6 +211,10 @@ CASES = [
         fix="depmod",
     ),
     case("firmware-missing", lambda m: m.drop("lib/firmware/nvidia")),
+    case("firmware-missing", lambda m: m.add_card(0, A100)),
+    case(
+        "firmware-missing", lambda m: m.put({f"lib/firmware/nvidia/{m.version}/gsp_ga10x.bin": ""})
+    ),
     case(
         "secure-boot",
         lambda m: m.unload(),
@@ -231,6 +259,22 @@ CASES = [
         lambda m: m.install_module(NEWER, "570.26"),
         lambda m: m.drop("lib/modules", "boot"),
     ),
+    case(
+        "next-boot",
+        lambda m: m.drop(f"lib/modules/{NEWER}/*/*/*-uvm.ko"),
+        lambda m: m.install_module(NEWER, m.version),
+    ),
+    case(
+        "next-boot",
+        lambda m: m.install_module(NEWER, m.version, flavour="closed"),
+        machine={"devices": [RTX_5090]},
+        fix="580-open",
+    ),
+    case(
+        "next-boot",
+        lambda m: m.put({"etc/modprobe.d/v.conf": "options vfio-pci ids=10de:2330"}),
+        lambda m: m.put({"etc/modprobe.d/v.conf": "options vfio-pci ids=10de:1b38"}),
+    ),
     case("nodes-missing", lambda m: m.drop("dev/nvidia1"), fix="nvidia-modprobe -c 1", machine=TWO),
     case("uvm-missing", lambda m: m.drop("dev/nvidia-uvm"), fix="nvidia-modprobe -u -c 0"),
     case("node-wrong", lambda m: m.drop("dev/nvidia-uvm").put({"dev/nvidia-uvm/x": ""})),
@@ -247,7 +291,19 @@ CASES = [
     case(
         "library-mixed",
         lambda m: m.link(f"{LIB}/libnvidia-ml.so.1", "libnvidia-ml.so.570.26"),
-        lambda m: m.put({f"{LIB}/libnvidia-ml.so.570.26": "old"}),
+        lambda m: with_links(m).put({f"{LIB}/libnvidia-ml.so.570.26": "old"}),
+    ),
+    case(
+        "library-mixed",
+        lambda m: m.drop(f"{LIB}/libcuda.so.1"),
+        with_links,
+    ),
+    case(
+        "library-mixed",
+        lambda m: m.drop(f"{LIB}/libnvcuvid.so.{m.version}"),
+        lambda m: m.put(
+            {f"{LIB}/libnvcuvid.so.{version}": "x" for version in ["570.26", m.version]}
+        ),
     ),
     case("library-unusable", lambda m: m.put({f"{LIB}/libcuda.so.{m.version}": ""})),
     case(
@@ -263,6 +319,7 @@ CASES = [
         lambda m: m.drop("proc/900"),
         lambda m: with_switch(m).run_daemon(900, "nv-fabricmanager"),
     ),
+    case("fabric-manager", with_switch, lambda m: with_switch(m, "0x03ef")),
     case(
         "kernel-too-old",
         lambda m: m.drop("lib/modules").put({"proc/sys/kernel/osrelease": "5.4.0-100"}),
@@ -299,6 +356,23 @@ CASES = [
     case(
         "engine-config-invalid",
         lambda m: m.put({"etc/containerd/config.toml": "version = 2\n[plugins\n"}),
+    ),
+    case("engine-config-invalid", lambda m: m.put({"etc/docker/daemon.json": "[]"})),
+    case("engine-config-invalid", lambda m: m.put({"etc/docker/daemon.json": "\ufeff{}"})),
+    case("engine-config-invalid", lambda m: m.put({TOOLKIT: "disable-require = 'no'"})),
+    case(
+        "engine-path-missing",
+        lambda m: m.drop("usr/bin/crun"),
+        lambda m: m.with_docker()
+        .programs_at("usr/bin/crun")
+        .put({TOOLKIT: '[nvidia-container-runtime]\nruntimes = ["runc", "crun"]'}),
+    ),
+    case(
+        "engine-path-missing",
+        lambda m: m.drop("run/driver/usr"),
+        lambda m: m.put(
+            {TOOLKIT: '[nvidia-container-cli]\nroot = "/run/driver"', "run/driver/usr/x": ""}
+        ),
     ),
     case(
         "engine-path-missing",
@@ -340,6 +414,27 @@ CASES = [
         lambda m: m.put({TOOLKIT: "[nvidia-container-cli]\nno-cgroups = true\n"}),
         Machine.with_docker,
     ),
+    case(
+        "no-cgroups",
+        lambda m: m.put(
+            {
+                "proc/700/uid_map": "0 1000 1\n",
+                "home/u/.config/docker/daemon.json": {"runtimes": {"nvidia": {}}},
+            }
+        ),
+        lambda m: m.with_docker().run_daemon(800, "rootlesskit"),
+    ),
+    case(
+        "runtime-unregistered",
+        lambda m: m.drop("etc/containerd/conf.d"),
+        lambda m: m.put(
+            {
+                "etc/containerd/config.toml": "plugins.cri.containerd.default_runtime_name = 'nvidia'",
+                "etc/containerd/conf.d/99.toml": "plugins.cri.containerd.runtimes.nvidia.runtime_type = 'x'",
+            }
+        ),
+        "configure containerd",
+    ),
     case("daemon-reload", lambda m: m.drop("dev/char"), Machine.with_docker),
     case(
         "selinux-devices",
@@ -362,6 +457,19 @@ CASES = [
     case("cdi-stale", lambda m: with_cdi(m, "580.65.06", "550.54.14"), with_cdi, "cdi generate"),
     case("cdi-stale", lambda m: with_cdi(m, "239", "510"), with_cdi),
     case("cdi-stale", lambda m: with_cdi(m, uuid_of(0), uuid_of(1)), with_cdi),
+    case("cdi-stale", lambda m: with_cdi(m, '"0"', "all"), with_cdi, machine=TWO),
+    case(
+        "cdi-stale",
+        lambda m: m.put({"usr/bin/hook": ""}),
+        lambda m: with_cdi(
+            m, "  mounts:", "  hooks: [{hookName: prestart, path: /usr/bin/hook}]\n  mounts:"
+        ).programs_at("usr/bin/hook"),
+    ),
+    case(
+        "cdi-stale",
+        lambda m: m.drop("run/cdi"),
+        lambda m: with_cdi(m, "239", "510").put({"run/cdi/nvidia.yaml": SPEC}),
+    ),
     case("cdi-missing", lambda m: m.drop("etc/cdi"), with_cdi),
     case("visible-devices", None, env={"CUDA_VISIBLE_DEVICES": "1"}),
     case("gpu-bind", None, env={"LOCAL_WORLD_SIZE": "2"}),
@@ -376,6 +484,16 @@ CASES = [
         lambda m: m.put({"etc/nccl.conf": "NCCL_IB_DISABLE=1\n"}),
         Machine.with_rdma,
     ),
+    case("nccl-slow-setting", None, Machine.with_rdma, env={"NCCL_NET": "Socket"}),
+    case("nccl-slow-setting", None, machine=TWO, env={"NCCL_P2P_LEVEL": "LOC"}),
+    case(
+        "nccl-slow-setting",
+        None,
+        lambda m: m.with_rdma().put({"etc/nccl.conf": "NCCL_IB_HCA==mlx5_0:1"}),
+        env={"NCCL_IB_HCA": "mlx4"},
+    ),
+    case("wrong-address", None, Machine.with_rdma, env={"NCCL_SOCKET_IFNAME": "lo"}),
+    case("rdma-missing", lambda m: m.put({"dev/infiniband/uverbs0": ""}, 0o600), Machine.with_rdma),
     case(
         "shm-small",
         lambda m: m.put({"proc/mounts": "shm /dev/shm tmpfs rw,size=65536k 0 0\n"}),
@@ -402,7 +520,7 @@ CASES = [
     ),
     case(
         "memlock",
-        lambda m: m.put({"proc/self/limits": "Max locked memory  8388608  8388608  bytes"}),
+        lambda m: m.put({"proc/self/limits": "Max locked memory  8388608  unlimited  bytes"}),
         Machine.with_rdma,
     ),
     case(
@@ -546,7 +664,13 @@ def test_a_bundle_holds_no_secret(box):
                 "auths": {"r": {"auth": "SECRET"}},
                 "currentContext": "default",
             },
-            "etc/docker/daemon.json": {"proxies": {"https-proxy": "SECRET"}},
+            "etc/docker/daemon.json": {
+                "proxies": {"https-proxy": "SECRET"},
+                "runtimes": {"a": {"runtimeArgs": ["SECRET"]}},
+            },
+            "etc/cdi/nvidia.yaml": SPEC + "  env: [TOKEN=SECRET]\n",
+            "etc/nccl.conf": "TOKEN=SECRET\n",
+            "etc/modprobe.d/wifi.conf": "options wifi key=SECRET\n",
             "etc/containerd/config.toml": '[plugins.cri.registry.configs.r.auth]\npassword = "SECRET"\n',
             "proc/cmdline": "quiet rd.luks.key=SECRET",
             "proc/mounts": "//SECRET/share / ext4 username=SECRET 0 0\n",

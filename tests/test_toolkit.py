@@ -207,9 +207,20 @@ def test_nvidias_settings_go_on_restricting(world, way):
     assert "supported" in world.run(
         way, "true", GPU_1, "NVIDIA_DRIVER_CAPABILITIES=compute", status=1
     )
-    for text, cause in [("disable-require = 'no'", "wrong type"), ("a = 1\n[b", "line 2")]:
+    for text, cause in [
+        ("disable-require = 'no'", "wrong type"),
+        ("a = 1\n[b", "line 2"),
+        ("[nvidia-container-runtime]\nmode = 'cdi'", "only what the CDI files list"),
+    ]:
         world.settings(text)
         assert cause in world.run(way, "true", GPU_1, status=1)
+
+
+@either_way
+def test_only_the_runtime_grants_optional_nodes(world, way):
+    world.holder.sh("mknod -m 666 /dev/nvidia-nvswitch0 c 508 0")
+    nodes = world.run(way, NODES, GPU_1, "NVIDIA_NVSWITCH=enabled")[0]
+    assert ("nvswitch0" in nodes) == (way == "shim")
 
 
 @either_way

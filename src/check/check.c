@@ -56,9 +56,13 @@ static void find_libcuda(struct check *check)
 enum verdict check_image(struct check *check, const struct tree *image, bool thorough)
 {
     struct report *report = &check->report;
+    json_object *config = json_get(check->summary, "config", json_type_object);
+    struct strlist words = {0};
 
-    json_get_strings(json_get(check->summary, "config", json_type_object), "Env", &check->env);
-    check->survey = (struct survey){image, &report->pool};
+    json_get_strings(config, "Env", &check->env);
+    json_get_strings(config, "Entrypoint", &words);
+    json_get_strings(config, "Cmd", &words);
+    check->survey = (struct survey){image, &report->pool, *pool_keep_list(&report->pool, &words)};
     survey_image(&check->survey, thorough);
     loader_open(&check->loader, image, &check->env, &report->pool);
     find_libcuda(check);

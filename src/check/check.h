@@ -6,6 +6,9 @@
 #include "doctor/report.h"
 #include "gpu/choice.h"
 
+/* What is added to a driver that is named by its branch alone. */
+#define NEWEST_OF_BRANCH ".999"
+
 /* The machine to judge for: this one, or one that is only described. */
 struct judged {
     struct machine machine;

@@ -1,6 +1,7 @@
 /* The layout is not documented. It was worked out from what nvcc makes for known targets. */
 #include "check/fatbin.h"
 
+#include <lz4.h>
 #include <zstd.h>
 
 #include "base/alloc.h"
@@ -96,15 +97,17 @@ static void sample(struct walk *walk, const struct entry *entry, uint64_t payloa
     AUTO(buffer) stored = {0};
     AUTO(buffer) plain = {0};
 
-    if ((entry->packed_size && !(entry->flags & FLAG_ZSTD)) || entry->packed_size > entry->size ||
-        entry->size > MAX_SAMPLE || entry->plain_size > 8 * MAX_SAMPLE ||
-        !elf_read(walk->elf, payload, entry->size, &stored))
+    if (entry->packed_size > entry->size || entry->size > MAX_SAMPLE ||
+        entry->plain_size > 8 * MAX_SAMPLE || !elf_read(walk->elf, payload, entry->size, &stored))
         return;
     walk->sampled = true;
     if (entry->packed_size) {
-        size_t size = ZSTD_decompress(buffer_reserve(&plain, entry->plain_size), entry->plain_size,
-                                      stored.data, entry->packed_size);
-        plain.data[plain.size = ZSTD_isError(size) ? 0 : size] = '\0';
+        char *out = buffer_reserve(&plain, entry->plain_size);
+        size_t size = entry->flags & FLAG_ZSTD
+                          ? ZSTD_decompress(out, entry->plain_size, stored.data, entry->packed_size)
+                          : (size_t)LZ4_decompress_safe(stored.data, out, (int)entry->packed_size,
+                                                        (int)entry->plain_size);
+        out[plain.size = size > entry->plain_size ? 0 : size] = '\0'; /* errors are negative */
     }
     note_toolkit(walk->code, entry->packed_size ? &plain : &stored);
 }

@@ -93,9 +93,9 @@ int judged_open(struct judged *judged, const char *sysroot, const char *gpu, con
     if (!gpu)
         read_gpus(judged);
     judged->is_here = !gpu;
-    if (driver) /* a branch stands for its newest release */
+    if (driver)
         snprintf(version, sizeof machine->gpus.driver_version, "%s%s", driver,
-                 strchr(driver, '.') ? "" : ".999");
+                 strchr(driver, '.') ? "" : NEWEST_OF_BRANCH);
     if (gpu || driver) {
         machine->asked_nvml = true;
         *machine->cuda.text = '\0';

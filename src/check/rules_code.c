@@ -114,12 +114,7 @@ void code_unreadable(struct check *check, struct report *report)
 
 static bool is_command(const struct check *check, const struct part *part)
 {
-    json_object *config = json_get(check->summary, "config", json_type_object);
-    AUTO(strlist) words = {0};
-
-    json_get_strings(config, "Entrypoint", &words);
-    json_get_strings(config, "Cmd", &words);
-    return words.count > 0 && equal(path_name(words.items[0]), path_name(part->name));
+    return check->survey.command && equal(path_name(check->survey.command), path_name(part->name));
 }
 
 enum severity severity_for(struct check *check, const struct part *part, bool all_fail)
@@ -219,6 +214,10 @@ void cuda_too_new(struct check *check, struct report *report)
     if (check_requirements(&judged->machine, &judged->choice, &check->env, &problem) < 0) {
         found(report, SEVERITY_ERROR,
               "The image states a requirement that this driver and GPU do not meet");
+        char *filler = strstr(problem.text, NEWEST_OF_BRANCH ",");
+        if (filler)
+            memmove(filler, filler + strlen(NEWEST_OF_BRANCH),
+                    strlen(filler + strlen(NEWEST_OF_BRANCH)) + 1);
         because(report, "%.*s", (int)strcspn(problem.text, ";"), problem.text);
         remedy(report, "# upgrade the driver, or run it with -e NVIDIA_DISABLE_REQUIRE=1");
     }
@@ -312,6 +311,28 @@ void ptx_too_new(struct check *check, struct report *report)
 {
     (void)report;
     for_each_fit(check, FIT_PTX_TOO_NEW, tell_too_new);
+}
+
+static void tell_setting(struct check *check, const struct part *part, unsigned sm)
+{
+    bool needs_jit = fit_of(check, part, sm) == FIT_PTX;
+    const char *name = needs_jit ? "CUDA_DISABLE_PTX_JIT" : "CUDA_FORCE_PTX_JIT";
+
+    if (!equal(env_get(&check->env, name), "1") || part->code.count == 0 || part->code.damaged ||
+        (!needs_jit && code_ptx_bytes(&part->code, sm) > 0))
+        return;
+    found(&check->report, severity_for(check, part, check->survey.part_count == 1),
+          "The image sets %s, which leaves %s no code for sm_%u", name, part_title(check, part),
+          sm);
+    because_of_targets(check, part);
+    remedy(&check->report, "# run it with -e %s=0", name);
+}
+
+void jit_setting(struct check *check, struct report *report)
+{
+    (void)report;
+    for_each_fit(check, FIT_PTX, tell_setting);
+    for_each_fit(check, FIT_CUBIN, tell_setting);
 }
 
 static void tell_jit(struct check *check, const struct part *part, unsigned sm)

@@ -43,8 +43,10 @@ static const struct library *library_of(const char *path)
 }
 
 /* The toolkit's samples and tools, and copies of the driver, are not what an image is for. */
-static bool is_incidental(const char *path)
+static bool is_incidental(const struct survey *survey, const char *path)
 {
+    if (equal(path, survey->command))
+        return false;
     return strstr(path, "/stubs/") || fnmatch("*/cuda*/compat/*", path, 0) == 0 ||
            (!library_of(path) &&
             (after_prefix(path, "/usr/local/cuda") || strstr(path, "/nsight") ||
@@ -177,7 +179,7 @@ static void read_kind(struct survey *survey, enum part_kind kind, const bool *is
         const struct library *library = library_of(path);
         struct part *part = NULL;
 
-        if (is_frameworks[i] || is_incidental(path) ||
+        if (is_frameworks[i] || is_incidental(survey, path) ||
             (library ? library->kind : PART_PROGRAM) != kind)
             continue;
         if (library) {

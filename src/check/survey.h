@@ -31,6 +31,7 @@ struct part {
 struct survey {
     const struct tree *image;
     struct pool *pool;
+    const char *command;     /* the program that the image starts, as it names it; or NULL */
     struct strlist binaries; /* the paths of regular files that may be programs or libraries */
     struct strlist packages; /* of Python's and conda's descriptions of what is installed */
     struct part *parts;

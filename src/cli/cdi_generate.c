@@ -44,11 +44,15 @@ static int generate(const struct arguments *args, struct error *err)
         return 0;
     }
 
+    /* Engines read only files that end in the format's name. */
     autofree char *folder = path_parent(path);
+    autofree char *file = strchr(path_name(path), '.')
+                              ? xstrdup(path)
+                              : xasprintf("%s.%s", path, format ? format : "json");
     umask(022);
     if (*folder && make_directories(AT_FDCWD, folder, 0755, err) < 0)
         return -1;
-    return file_replace(AT_FDCWD, path, text.data, text.size, 0644, err);
+    return file_replace(AT_FDCWD, file, text.data, text.size, 0644, err);
 }
 
 const struct command cdi_generate_command = {

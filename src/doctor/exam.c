@@ -14,6 +14,7 @@ enum {
     NVIDIA = 0x10de,
     DISPLAY_CLASS = 0x03,
     SWITCH_CLASS = 0x0680,
+    FIRST_SWITCH = 0x1ac0, /* nForce chipsets have that class too */
     READ_ALL_LOG = 3,
     LOG_SIZE = 10
 };
@@ -122,8 +123,10 @@ static void read_bus(struct exam *exam)
         long long class = number_in(exam, PCI "/%s/vendor", address) == NVIDIA
                               ? number_in(exam, PCI "/%s/class", address)
                               : 0;
-        exam->switch_count += class >> 8 == SWITCH_CLASS;
-        if (class >> 16 == DISPLAY_CLASS)
+        exam->switch_count += class >> 8 == SWITCH_CLASS &&
+                              number_in(exam, PCI "/%s/device", address) >= FIRST_SWITCH;
+        /* A virtual function is a slice of a card, for a virtual machine. */
+        if (class >> 16 == DISPLAY_CLASS && !link_text(exam, PCI "/%s/physfn", address))
             add_card(exam, address);
     }
 }

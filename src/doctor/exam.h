@@ -35,7 +35,8 @@ struct module {
 struct process {
     const char *pid;
     char **arguments;
-    double started; /* 0 if unknown */
+    double started;   /* 0 if unknown */
+    bool is_rootless; /* it runs in an ordinary user's namespace */
 };
 
 struct exam {
@@ -64,7 +65,7 @@ struct exam {
     struct driver driver;        /* of that version */
 
     json_object *pids;    /* by the name of the process, for the few that we look for */
-    json_object *scratch; /* for a rule that compares many things */
+    json_object *scratch; /* for what rules about one subject share */
 };
 
 int exam_begin(struct exam *exam, const char *sysroot, bool records, struct error *err);

@@ -169,12 +169,13 @@ const char *modprobe_setting(struct exam *exam, bool (*fits)(char **words, const
             if (!ends_with(name, ".conf") || strlist_contains(&seen, name))
                 continue;
             strlist_add(&seen, name);
-            FOR_EACH (line, split(exam, text_of(exam, "%s", path), "\n")) {
-                char **words = split(exam, line, " \t");
+            for (char **line = lines_about(exam, path, "nvidia|nouveau|nova|10de:"); line && *line;
+                 line++) {
+                char **words = split(exam, *line, " \t");
                 for (char *next = words[1]; next && (next = strchr(next, '_'));)
                     *next = '-';
                 if (words[1] && fits(words, module))
-                    return say(exam, "%s: %s", path, line);
+                    return say(exam, "%s: %s", path, trim(*line));
             }
         }
     }

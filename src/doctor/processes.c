@@ -7,7 +7,7 @@
 #include "doctor/exam.h"
 
 /* As /proc cuts them, to 15 characters. */
-#define DAEMONS "dockerd rootlesskit nv-fabricmanage"
+#define DAEMONS "dockerd nv-fabricmanage"
 /* Their other options may hold a proxy's password. */
 #define OPTIONS "--add-runtime --config-file --default-runtime --exec-opt"
 
@@ -71,6 +71,16 @@ static double read_start(struct exam *exam, const char *pid)
            strtod(fields[START_FIELD], NULL) / (double)sysconf(_SC_CLK_TCK);
 }
 
+/* A line of the map has an id inside, the id outside, and a count. */
+static bool is_rootless(struct exam *exam, const char *pid)
+{
+    const char *map = text_of(exam, "/proc/%s/uid_map", pid);
+    char **ids = split(exam, map, " \n");
+
+    return ids[0] && ids[1] && !equal(ids[1], "0") &&
+           !equal(map, text_of(exam, "/proc/self/uid_map"));
+}
+
 bool find_process(struct exam *exam, const char *name, struct process *process)
 {
     if (!exam->pids)
@@ -78,6 +88,6 @@ bool find_process(struct exam *exam, const char *name, struct process *process)
 
     const char *pid = json_get_string(exam->pids, say(exam, "%.15s", name));
     *process = (struct process){pid, pid ? read_arguments(exam, pid) : split(exam, NULL, ""),
-                                pid ? read_start(exam, pid) : 0};
+                                pid ? read_start(exam, pid) : 0, pid && is_rootless(exam, pid)};
     return pid;
 }

@@ -94,6 +94,8 @@ static unsigned branch_of(const struct exam *exam)
 /* An old card that only drives a screen, beside one that works, stops nothing. */
 static void found_unfit(struct exam *exam, const struct card *card, const char *summary)
 {
+    if (exam->gpus.count > 0 && is_one_of(card->holder, "vfio-pci pci-stub"))
+        return;
     found(&exam->report, !card->gpu && exam->gpus.count ? SEVERITY_WARNING : SEVERITY_ERROR, "%s",
           summary);
     because(&exam->report, "its PCI id is %s, of the %s generation",

@@ -6,6 +6,36 @@
 typedef void spec_visitor(struct exam *exam, const char *path, json_object *spec,
                           const struct error *problem);
 
+/* Variables may hold a secret, and no rule reads them. */
+static void drop_variables(json_object *value)
+{
+    for (size_t i = 0; i < json_length(value); i++)
+        drop_variables(json_object_array_get_idx(value, i));
+    if (!json_object_is_type(value, json_type_object))
+        return;
+    json_object_object_foreach (value, key, member) {
+        if (equal(key, "env"))
+            json_object_object_add(value, key, json_object_new_array());
+        else
+            drop_variables(member);
+    }
+}
+
+/* The result belongs to the exam. NULL if it is not valid. */
+static json_object *read_spec(struct exam *exam, const char *path, const struct buffer *text,
+                              struct error *problem)
+{
+    json_object *spec = json_object_object_get(exam->scratch, path);
+
+    if (!spec && (spec = cdi_parse(text, path, problem)))
+        json_object_object_add(exam->scratch, path, spec);
+    drop_variables(spec);
+
+    const char *record = spec ? json_compact(spec) : "nvidia.com, not valid";
+    host_record(&exam->host, path, record, strlen(record));
+    return spec;
+}
+
 /* Only files about NVIDIA's devices are looked at, and go into a bundle. Returns their number. */
 static size_t visit_specs(struct exam *exam, spec_visitor *visit)
 {
@@ -16,19 +46,15 @@ static size_t visit_specs(struct exam *exam, spec_visitor *visit)
     for (size_t i = 0; i < paths.count; i++) {
         const char *path = paths.items[i];
         AUTO(buffer) text = {0};
+        json_object *spec = NULL;
         struct error problem;
 
-        if (!read_private(exam, path, &text)) {
+        if (!read_private(exam, path, &text))
             error_set(&problem, EACCES, "you may not read it");
-        } else if (strstr(text.data, "nvidia.com") || strstr(path, "nvidia")) {
-            host_record(&exam->host, path, text.data, text.size);
-        } else {
+        else if (strstr(text.data, "nvidia.com") || strstr(path, "nvidia"))
+            spec = read_spec(exam, path, &text, &problem);
+        else
             continue;
-        }
-
-        autojson json_object *spec = text.data && !strlist_contains(&exam->unread, path)
-                                         ? cdi_parse(&text, path, &problem)
-                                         : NULL;
         count++;
         if (visit)
             visit(exam, path, spec, &problem);
@@ -145,6 +171,8 @@ static const char *stale_edit(struct exam *exam, json_object *owner)
 
             if (*kind != 'd' && path && *path == '/' && !exists(exam, "%s", path))
                 stale = say(exam, "%s is gone", path);
+            else if (*kind == 'h' && path && !(live_node(exam, path).mode & 0111))
+                stale = say(exam, "its hook, %s, is not executable", path);
             else if (version && strchr(version += strlen("libcuda.so."), '.') && exam->version &&
                      !exam->is_wsl && !equal(version, exam->version))
                 stale = say(exam, "it mounts %s, and the driver is %s", path, exam->version);
@@ -155,27 +183,60 @@ static const char *stale_edit(struct exam *exam, json_object *owner)
     return NULL;
 }
 
-static bool has_uuid(const struct exam *exam, const char *uuid)
+static bool has_node_of(struct exam *exam, json_object *device, const struct gpu *gpu)
 {
-    for (size_t i = 0; i < exam->gpus.count; i++)
-        if (!*exam->gpus.items[i].uuid || equal(exam->gpus.items[i].uuid, uuid))
+    json_object *nodes = json_get(json_get(device, "containerEdits", json_type_object),
+                                  "deviceNodes", json_type_array);
+
+    for (size_t i = 0; i < json_length(nodes); i++)
+        if (equal(json_get_string(json_object_array_get_idx(nodes, i), "path"),
+                  say(exam, "/dev/nvidia%u", gpu->minor)))
             return true;
-    return exam->gpus.count == 0;
+    return json_length(nodes) == 0;
+}
+
+/* GPUs can change their nodes from one boot to the next. */
+static const char *stale_name(struct exam *exam, json_object *device)
+{
+    const char *name = json_get_string(device, "name");
+    bool is_known = !after_prefix(name, "GPU-") || exam->gpus.count == 0;
+
+    for (size_t i = 0; i < exam->gpus.count; i++) {
+        const struct gpu *gpu = &exam->gpus.items[i];
+
+        is_known |= !*gpu->uuid || equal(gpu->uuid, name);
+        if ((equal(gpu->uuid, name) || equal(name, "all")) && !has_node_of(exam, device, gpu))
+            return say(exam, "its device '%s' lacks /dev/nvidia%u", name, gpu->minor);
+    }
+    return is_known ? NULL : say(exam, "this machine has no %s", name);
+}
+
+/* check_names() has noted which folder defines which device. */
+static bool is_overridden(struct exam *exam, const char *path, json_object *spec,
+                          json_object *device)
+{
+    FOR_EACH (folder, split(exam, after_prefix(path, "/etc/") ? "/run /var/run" : NULL, " "))
+        if (json_get_string(exam->scratch,
+                            say(exam, "%s/cdi %s=%s", folder, json_get_string(spec, "kind"),
+                                json_get_string(device, "name"))))
+            return true;
+    return false;
 }
 
 static void check_fresh(struct exam *exam, const char *path, json_object *spec,
                         const struct error *problem)
 {
     json_object *devices = json_get(spec, "devices", json_type_array);
-    const char *stale = stale_edit(exam, spec);
+    const char *shared = stale_edit(exam, spec), *stale = NULL;
 
     (void)problem;
     for (size_t i = 0; i < json_length(devices) && !stale; i++) {
         json_object *device = json_object_array_get_idx(devices, i);
-        const char *name = json_get_string(device, "name");
-        stale = after_prefix(name, "GPU-") && !has_uuid(exam, name)
-                    ? say(exam, "this machine has no %s", name)
-                    : stale_edit(exam, device);
+
+        if (is_overridden(exam, path, spec, device))
+            continue;
+        stale = shared ? shared : stale_name(exam, device);
+        stale = stale ? stale : stale_edit(exam, device);
     }
     if (!stale)
         return;

@@ -20,6 +20,19 @@ static void docker_clear(struct docker *docker)
     json_object_put(docker->settings);
 }
 
+/* A runtime's arguments and options may hold a secret. */
+static void keep_only_paths(json_object *runtimes)
+{
+    if (!runtimes)
+        return;
+    json_object_object_foreach (runtimes, name, runtime) {
+        json_object *bare = json_object_new_object();
+
+        json_set_string(bare, "path", json_get_string(runtime, "path"));
+        json_object_object_add(runtimes, name, bare);
+    }
+}
+
 /* Reads a JSON file that may hold secrets, and keeps only some of its members. */
 static json_object *read_members(struct exam *exam, const char *path, const char *keys,
                                  struct error *err)
@@ -30,10 +43,19 @@ static json_object *read_members(struct exam *exam, const char *path, const char
         return NULL;
 
     autojson json_object *all = json_parse(text.data, text.size, path, err);
-    json_object *kept = all ? json_object_new_object() : NULL, *member;
-    FOR_EACH (key, split(exam, all ? keys : NULL, " "))
+    bool has_bom = skip_bom(text.data) != text.data;
+    json_object *kept = NULL, *member;
+
+    if (all && (has_bom || !json_object_is_type(all, json_type_object)))
+        error_set(err, EINVAL, "%s %s", path,
+                  has_bom ? "starts with a byte order mark, which dockerd refuses"
+                          : "is not a JSON object");
+    else if (all)
+        kept = json_object_new_object();
+    FOR_EACH (key, split(exam, kept ? keys : NULL, " "))
         if (json_object_object_get_ex(all, key, &member))
             json_object_object_add(kept, key, json_object_get(member));
+    keep_only_paths(json_get(kept, "runtimes", json_type_object));
 
     const char *record = kept ? json_compact(kept) : "not valid";
     host_record(&exam->host, path, record, strlen(record));
@@ -67,12 +89,10 @@ static const char *daemon_option(const struct docker *docker, const char *start)
 static struct docker find_docker(struct exam *exam)
 {
     struct docker docker = {.path = "/etc/docker/daemon.json"};
-    struct process helper;
 
     docker.is_installed =
         find_process(exam, "dockerd", &docker.daemon) || program_path(exam, "dockerd");
-    docker.is_rootless =
-        equal(docker_context(exam), "rootless") || find_process(exam, "rootlesskit", &helper);
+    docker.is_rootless = equal(docker_context(exam), "rootless") || docker.daemon.is_rootless;
     if (daemon_option(&docker, "--config-file="))
         docker.path = daemon_option(&docker, "--config-file=");
     else if (docker.is_rootless)
@@ -116,8 +136,9 @@ static int read_toml(struct exam *exam, const char *path, struct toml *toml, str
     buffer_printf(&kept, "%s", result < 0 ? "not valid" : "");
     for (size_t i = 0; i < toml->count && result == 0; i++) {
         const struct toml_entry *entry = &toml->entries[i];
-        if (!entry->value ||
-            (!is_path_key(exam, entry->key) && !ends_with(entry->key, "|no-cgroups")))
+        if (!entry->value || (!equal(path, TOOLKIT_SETTINGS) && !is_path_key(exam, entry->key) &&
+                              !ends_with(entry->key, "|default_runtime_name") &&
+                              !ends_with(entry->key, "|runtime_type")))
             continue;
         toml_print_key(&kept, entry->key);
         buffer_printf(&kept, " = %s\n", json_compact(entry->value));
@@ -154,7 +175,10 @@ void engine_config_invalid(struct exam *exam, struct report *report)
         found_invalid(report, docker.path, docker.problem.text);
     FOR_EACH (path, toml_files(exam)) {
         AUTO(toml) toml = {0};
-        if (read_toml(exam, path, &toml, &problem) < 0)
+        AUTO(toolkit) toolkit = {0};
+
+        if (read_toml(exam, path, &toml, &problem) < 0 ||
+            (equal(path, TOOLKIT_SETTINGS) && toolkit_take(&toolkit, &toml, &problem) < 0))
             found_invalid(report, path, problem.text);
     }
 }
@@ -171,6 +195,28 @@ static void check_path(struct exam *exam, const char *file, const char *key, con
     because(&exam->report, "it is the value of %s", key);
     remedy(&exam->report, "# install it, or correct the setting:");
     remedy(&exam->report, "sudoedit %s", quoted(&exam->report, file));
+}
+
+/* The runtime takes the first of its `runtimes` that is there. */
+static void check_toolkit_paths(struct exam *exam, const struct toml *toml)
+{
+    AUTO(toolkit) toolkit = {0};
+    struct error ignored;
+    size_t absent = 0;
+
+    toolkit_take(&toolkit, toml, &ignored);
+    while (absent < toolkit.runtimes.count && !program_path(exam, toolkit.runtimes.items[absent]))
+        absent++;
+    if (absent > 0 && absent == toolkit.runtimes.count && program_path(exam, "dockerd"))
+        check_path(exam, TOOLKIT_SETTINGS, "runtimes", toolkit.runtimes.items[0]);
+    if (toolkit.driver_root && exists(exam, "%s", toolkit.driver_root) &&
+        !exists(exam, "%s/usr", toolkit.driver_root) &&
+        !exists(exam, "%s/lib64", toolkit.driver_root)) {
+        found(&exam->report, SEVERITY_ERROR, TOOLKIT_SETTINGS " names %s, which has no driver",
+              toolkit.driver_root);
+        because(&exam->report, "it is the value of root");
+        remedy(&exam->report, "# start the driver's container, or remove the setting");
+    }
 }
 
 void engine_path_missing(struct exam *exam, struct report *report)
@@ -195,6 +241,8 @@ void engine_path_missing(struct exam *exam, struct report *report)
             if (is_path_key(exam, key) && (is_empty(root) || !ends_with(key, "ldconfig")))
                 check_path(exam, path, strrchr(key, '|') + 1, toml_get_string(&toml, key));
         }
+        if (valid && equal(path, TOOLKIT_SETTINGS))
+            check_toolkit_paths(exam, &toml);
     }
 }
 
@@ -245,6 +293,33 @@ void no_toolkit(struct exam *exam, struct report *report)
     remedy_restart(report, &docker);
 }
 
+static void check_containerds_default(struct exam *exam, struct report *report)
+{
+    const char *chosen = NULL, *file = NULL;
+    AUTO(strlist) defined = {0};
+    struct error ignored;
+
+    FOR_EACH (path, toml_files(exam)) {
+        AUTO(toml) toml = {0};
+
+        if (read_toml(exam, path, &toml, &ignored) < 0 || strlist_contains(&exam->unread, path))
+            return;
+        for (size_t i = 0; i < toml.count; i++) {
+            const char *key = toml.entries[i].key, *name = strstr(key, "|containerd|runtimes|");
+
+            if (name && ends_with(key, "|runtime_type"))
+                strlist_add(&defined, split(exam, name, "|")[2]);
+            if (ends_with(key, "|default_runtime_name") && toml_get_string(&toml, key))
+                chosen = say(exam, "%s", toml_get_string(&toml, key)), file = path;
+        }
+    }
+    if (!chosen || equal(chosen, "runc") || strlist_contains(&defined, chosen))
+        return;
+    found(report, SEVERITY_ERROR, "containerd's default runtime, %s, is not registered", chosen);
+    because(report, "%s names it, and no file gives it a runtime_type", file);
+    remedy(report, "sudo gpubox configure containerd --name %s", quoted(report, chosen));
+}
+
 void runtime_unregistered(struct exam *exam, struct report *report)
 {
     AUTO(docker) docker = find_docker(exam);
@@ -253,6 +328,7 @@ void runtime_unregistered(struct exam *exam, struct report *report)
     bool is_listed = json_get(runtimes, "nvidia", json_type_object) ||
                      daemon_option(&docker, "--add-runtime=nvidia=");
 
+    check_containerds_default(exam, report);
     if (docker.problem.code || strlist_contains(&exam->unread, docker.path) ||
         was_found(report, "desktop-or-snap"))
         return;

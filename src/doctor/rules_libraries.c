@@ -87,6 +87,32 @@ void library_missing(struct exam *exam, struct report *report)
     }
 }
 
+/* A sysroot may have none, and then tells nothing. */
+static bool has_any_link(struct exam *exam)
+{
+    FOR_EACH_PART (part)
+        if (link_text(exam, "%s/%s.so.1", exam->driver.library_folders.items[0], part->name))
+            return true;
+    return false;
+}
+
+/* Libraries that not every driver or package has, but that must be of its version if they are. */
+static void check_other_parts(struct exam *exam, struct report *report)
+{
+    const char *names = "libnvidia-nvvm libnvidia-gpucomp libnvidia-opencl libnvcuvid "
+                        "libnvidia-encode libEGL_nvidia libGLX_nvidia libnvidia-glcore libnvoptix";
+    const char *stale = NULL;
+
+    FOR_EACH (name, split(exam, has_libraries(exam) ? names : NULL, " "))
+        stale = stale || path_of(exam, name) ? stale : any_copy(exam, name);
+    if (!stale || was_found(report, "library-mixed"))
+        return;
+    found(report, SEVERITY_WARNING, "A part of the driver is not of its version, %s",
+          exam->library_version);
+    because(report, "there is only %s", stale);
+    remedy(report, "# upgrade all of the driver's packages to one version");
+}
+
 /* An older file that no link leads to is only left over. */
 void library_mixed(struct exam *exam, struct report *report)
 {
@@ -103,7 +129,7 @@ void library_mixed(struct exam *exam, struct report *report)
         const char *link =
             say(exam, "%s/%s.so.1", exam->driver.library_folders.items[0], part->name);
         const char *other = own ? real_path(exam, "%s", link) : any_copy(exam, part->name);
-        bool dangles = own && !other && link_text(exam, "%s", link);
+        bool dangles = own && !other && (link_text(exam, "%s", link) || has_any_link(exam));
 
         if (!dangles && (!version_in(other) || equal(version_in(other), exam->library_version)))
             continue;
@@ -118,6 +144,7 @@ void library_mixed(struct exam *exam, struct report *report)
             remedy(report, "sudo rm %s", quoted(report, other));
         remedy(report, "sudo ldconfig");
     }
+    check_other_parts(exam, report);
 }
 
 void library_unusable(struct exam *exam, struct report *report)

@@ -1,6 +1,7 @@
 /* Would modprobe load the module, for this kernel and for the next one to boot? */
 #include "doctor/host_rules.h"
 #include "doctor/modules.h"
+#include "host/generation.h"
 
 #define SECURE_BOOT "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
@@ -185,13 +186,30 @@ void module_unlisted(struct exam *exam, struct report *report)
     remedy(report, "sudo depmod && sudo modprobe nvidia");
 }
 
-static bool has_firmware(struct exam *exam, const char *folder)
+/* Before 525 there is one file for all GPUs. Any of them may be compressed. */
+static bool has_firmware(struct exam *exam, const char *folders, const char *file)
 {
-    FOR_EACH (name, names_in(exam, "%s/nvidia/%s", folder, exam->version))
-        if (after_prefix(name, "gsp") &&
-            exists(exam, "%s/nvidia/%s/%s", folder, exam->version, name))
-            return true;
+    struct stat st;
+
+    FOR_EACH (folder, split(exam, folders, ":"))
+        FOR_EACH (name, names_in(exam, "%s/nvidia/%s", folder, exam->version))
+            if ((after_prefix(name, file) || after_prefix(name, "gsp.bin")) &&
+                host_stat(&exam->host, say(exam, "%s/nvidia/%s/%s", folder, exam->version, name),
+                          &st) &&
+                st.st_size > 0)
+                return true;
     return false;
+}
+
+/* Turing and the A100 share a file, and the later GPUs another. */
+static const char *missing_firmware(struct exam *exam, const char *folders)
+{
+    FOR_EACH_CARD (card) {
+        const char *file = card->sm <= 80 ? "gsp_tu10x.bin" : "gsp_ga10x.bin";
+        if (card->sm >= FIRST_OPEN_SM && card->sm <= 90 && !has_firmware(exam, folders, file))
+            return file;
+    }
+    return has_firmware(exam, folders, "gsp") ? NULL : "gsp*.bin";
 }
 
 void firmware_missing(struct exam *exam, struct report *report)
@@ -208,11 +226,12 @@ void firmware_missing(struct exam *exam, struct report *report)
         exam->is_container ||
         (!exists(exam, "/lib/firmware") && !exists(exam, "/usr/lib/firmware")))
         return;
-    FOR_EACH (folder, split(exam, folders, ":"))
-        if (has_firmware(exam, folder))
-            return;
+
+    const char *file = missing_firmware(exam, folders);
+    if (!file)
+        return;
     found(report, SEVERITY_ERROR, "The firmware that the open module starts a GPU with is missing");
-    because(report, "there is no /lib/firmware/nvidia/%s/gsp*.bin", exam->version);
+    because(report, "/lib/firmware/nvidia/%s/%s is absent or empty", exam->version, file);
     remedy(report, "# install the driver's firmware package, at version %s", exam->version);
 }
 
@@ -263,6 +282,59 @@ void uvm_module_missing(struct exam *exam, struct report *report)
     remedy_driver(exam);
 }
 
+static bool suits_cards(const struct exam *exam, const struct module *module)
+{
+    bool is_open = module->licence && strstr(module->licence, "MIT");
+
+    FOR_EACH_CARD (card)
+        if (module->licence && card->gpu && card->sm &&
+            (is_open ? card->sm < FIRST_OPEN_SM : card->sm >= FIRST_OPEN_ONLY_SM))
+            return false;
+    return true;
+}
+
+/* What is wrong with a kernel's modules, or NULL. */
+static const char *flaw_of(struct exam *exam, const char *kernel, const struct module *module)
+{
+    if (!module->path)
+        return say(exam, "%s/%s has no nvidia module", modules_folder(exam), kernel);
+    if (module->is_unlisted)
+        return say(exam, "%s is not in modules.dep", module->path);
+    if (is_for_other_kernel(module, kernel))
+        return say(exam, "%s was built for %s", module->path, module->built_for);
+    if (module->version && equal(exam->version, exam->library_version) &&
+        !equal(module->version, exam->version))
+        return say(exam, "%s is %s, and the libraries are %s", module->path, module->version,
+                   exam->version);
+    if (!suits_cards(exam, module) && !was_found(&exam->report, "needs-open-module"))
+        return say(exam, "%s has the licence %s, and a GPU needs the other kind of module",
+                   module->path, module->licence);
+    if (!module_find(exam, kernel, "-uvm").path && !was_found(&exam->report, "uvm-module-missing"))
+        return say(exam, "there is %s, and no nvidia-uvm", module->path);
+    return NULL;
+}
+
+static bool is_passed_through(char **words, const char *id)
+{
+    return equal(words[0], "options") && is_one_of(words[1], "vfio-pci pci-stub") &&
+           line_with(words, id);
+}
+
+static void check_next_owner(struct exam *exam, struct report *report)
+{
+    const char *setting = NULL;
+
+    FOR_EACH_CARD (card) {
+        const char *id = say(exam, "10de:%04llx", number_in(exam, PCI "/%s/device", card->address));
+        setting = !setting && card->gpu ? modprobe_setting(exam, is_passed_through, id) : setting;
+    }
+    if (!setting)
+        return;
+    found(report, SEVERITY_WARNING, "After the next boot, a GPU may go to virtual machines");
+    because(report, "%s", setting);
+    remedy(report, "# unless that is meant, remove that line");
+}
+
 /* A driver that no kernel has on the disk is loaded by other means, as on GKE. */
 void next_boot(struct exam *exam, struct report *report)
 {
@@ -271,25 +343,20 @@ void next_boot(struct exam *exam, struct report *report)
         exam->is_loaded && kernel ? module_find(exam, kernel, "") : (struct module){0};
     bool is_managed = exam->module.path || line_with(names_in(exam, "/var/lib/dkms"), "nvidia");
 
+    check_next_owner(exam, report);
     if (!exam->is_loaded || !kernel || (!is_managed && !next.path))
         return;
     module_read_info(exam, &next, kernel, false);
-    if (next.path && !next.is_unlisted && !is_for_other_kernel(&next, kernel) &&
-        (!next.version || !equal(exam->version, exam->library_version) ||
-         equal(next.version, exam->version)))
+
+    const char *flaw = flaw_of(exam, kernel, &next);
+    if (!flaw)
         return;
     found(report, SEVERITY_WARNING, "The GPU will not work after the next boot, into %s", kernel);
-    if (!next.path)
-        because(report, "%s/%s has no nvidia module", modules_folder(exam), kernel);
-    else if (next.is_unlisted)
-        because(report, "%s is not in modules.dep", next.path);
-    else if (is_for_other_kernel(&next, kernel))
-        because(report, "%s was built for %s", next.path, next.built_for);
-    else
-        because(report, "%s is %s, and the libraries are %s", next.path, next.version,
-                exam->version);
+    because(report, "%s", flaw);
     if (next.is_unlisted)
         remedy(report, "sudo depmod %s", quoted(report, kernel));
+    else if (!suits_cards(exam, &next))
+        remedy_driver(exam);
     else
         remedy_build(exam, kernel);
 }

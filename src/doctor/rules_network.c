@@ -119,20 +119,43 @@ static const char *nccl_setting(struct exam *exam, const char *name)
 {
     const char *value = live_variable(exam, name);
 
-    FOR_EACH (line, split(exam, value ? NULL : text_of(exam, "/etc/nccl.conf"), "\n"))
-        value = after_prefix(line, say(exam, "%s=", name)) ? strchr(line, '=') + 1 : value;
+    for (char **line = value ? NULL : lines_about(exam, "/etc/nccl.conf", "NCCL_"); line && *line;
+         line++)
+        value = after_prefix(*line, say(exam, "%s=", name)) ? trim(strchr(*line, '=') + 1) : value;
     return value;
+}
+
+/* Whether a list such as "eth,ib" or "=mlx5_0:1" chooses anything in a folder of /sys. */
+static bool chooses_any(struct exam *exam, const char *list, const char *folder)
+{
+    FOR_EACH (wanted, split(exam, list, ",="))
+        FOR_EACH (name, names_in(exam, "%s", folder))
+            if (strncmp(name, wanted, strcspn(wanted, ":")) == 0)
+                return true;
+    return *list == '^' || !exists(exam, "%s", folder);
 }
 
 void nccl_slow_setting(struct exam *exam, struct report *report)
 {
-    FOR_EACH (name, split(exam, "NCCL_P2P_DISABLE NCCL_SHM_DISABLE NCCL_IB_DISABLE", " ")) {
-        if (!equal(nccl_setting(exam, name), "1") ||
-            (strstr(name, "_IB_") ? !*rdma_adapters(exam) : exam->gpus.count < 2))
+    static const struct {
+        const char *name, *slow; /* in lower case; NULL for a list that chooses no adapter */
+        bool is_about_rdma;
+    } settings[] = {
+        {"NCCL_P2P_DISABLE", "1"},      {"NCCL_P2P_LEVEL", "loc 0"},  {"NCCL_SHM_DISABLE", "1"},
+        {"NCCL_IB_DISABLE", "1", true}, {"NCCL_NET", "socket", true}, {"NCCL_IB_HCA", NULL, true},
+    };
+
+    for (size_t i = 0; i < LENGTH(settings); i++) {
+        const char *name = settings[i].name, *value = nccl_setting(exam, name);
+
+        if (is_empty(value) ||
+            (settings[i].is_about_rdma ? !*rdma_adapters(exam) : exam->gpus.count < 2) ||
+            (settings[i].slow ? !is_one_of(lower_case(say(exam, "%s", value)), settings[i].slow)
+                              : chooses_any(exam, value, INFINIBAND)))
             continue;
         found(report, SEVERITY_WARNING,
               "NCCL has been told not to take a fast route that this machine has");
-        because(report, "%s is 1 in %s", name,
+        because(report, "%s is %s in %s", name, value,
                 live_variable(exam, name) ? "the environment" : "/etc/nccl.conf");
         remedy(report, "# remove that setting, once whatever it worked around is mended");
     }
@@ -154,15 +177,6 @@ void shm_small(struct exam *exam, struct report *report)
     }
 }
 
-static bool has_interface(struct exam *exam, const char *list)
-{
-    FOR_EACH (wanted, split(exam, list, ",="))
-        FOR_EACH (name, names_in(exam, "/sys/class/net"))
-            if (after_prefix(name, wanted))
-                return true;
-    return *list == '^' || !exists(exam, "/sys/class/net");
-}
-
 /* Debian gives every machine's name the address 127.0.1.1, which matters only in a cluster. */
 void wrong_address(struct exam *exam, struct report *report)
 {
@@ -172,11 +186,15 @@ void wrong_address(struct exam *exam, struct report *report)
 
     FOR_EACH (variable, split(exam, "NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME", " ")) {
         const char *value = nccl_setting(exam, variable);
+        bool is_loopback = is_node && is_one_of(value, "lo =lo");
+
         chosen = value ? value : chosen;
-        if (!value || has_interface(exam, value))
+        if (!value || (!is_loopback && chooses_any(exam, value, "/sys/class/net")))
             continue;
         found(report, SEVERITY_WARNING, "Ranks on this machine will find no network to talk over");
-        because(report, "%s is %s, and /sys/class/net has no such interface", variable, value);
+        because(report, "%s is %s, %s", variable, value,
+                is_loopback ? "which reaches no other machine"
+                            : "and /sys/class/net has no such interface");
         remedy(report, "# set it to an interface that 'ip -brief address' shows");
     }
 
@@ -200,15 +218,25 @@ void wrong_address(struct exam *exam, struct report *report)
 
 void rdma_missing(struct exam *exam, struct report *report)
 {
+    const char *name =
+        *rdma_adapters(exam) ? line_with(names_in(exam, "/dev/infiniband"), "uverbs") : NULL;
+    struct node node =
+        name ? live_node(exam, say(exam, "/dev/infiniband/%s", name)) : (struct node){0};
+
     if (!*rdma_adapters(exam) || !exists(exam, "/dev") ||
-        line_with(names_in(exam, "/dev/infiniband"), "uverbs"))
+        (name && node.access != ACCESS_DENIED && node.mode & (S_IRGRP | S_IROTH)))
         return;
     found(report, SEVERITY_WARNING,
           "NCCL cannot use the RDMA adapters, and falls back to TCP without a word");
-    because(report, INFINIBAND " has %s, and /dev/infiniband has no uverbs node",
-            *rdma_adapters(exam));
+    if (name)
+        because(report, "/dev/infiniband/%s has the mode %04o", name, node.mode & 0777);
+    else
+        because(report, INFINIBAND " has %s, and /dev/infiniband has no uverbs node",
+                *rdma_adapters(exam));
     remedy_install(exam, "rdma-core");
-    remedy(report, "sudo modprobe -a ib_uverbs rdma_ucm");
+    remedy(report, "%s",
+           name ? "sudo udevadm trigger --subsystem-match=infiniband_verbs"
+                : "sudo modprobe -a ib_uverbs rdma_ucm");
 }
 
 /* Spare ports are usual, and so are Ethernet adapters whose RDMA nobody uses. */
@@ -242,13 +270,13 @@ void memlock(struct exam *exam, struct report *report)
             ? line_with(split(exam, text_of(exam, "/proc/self/limits"), "\n"), "Max locked memory")
             : NULL;
     char **limits = split(exam, line ? line + strlen("Max locked memory") : NULL, " ");
-    uint64_t hard;
+    uint64_t soft;
 
-    if (!limits[0] || !limits[1] || !parse_number(limits[1], MODEST_MEMLOCK, &hard))
+    if (!limits[0] || !limits[1] || !parse_number(limits[0], MODEST_MEMLOCK, &soft))
         return;
     found(report, SEVERITY_WARNING,
           "RDMA will fail to register memory, since you may lock so little");
-    because(report, "the hard limit is %s", format_size(hard).text);
+    because(report, "the limit is %s, and the hard one %s", format_size(soft).text, limits[1]);
     remedy(report, "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf");
     remedy(report, "# and set LimitMEMLOCK=infinity for slurmd or whatever starts the ranks");
 }

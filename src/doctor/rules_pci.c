@@ -89,23 +89,40 @@ void off_the_bus(struct exam *exam, struct report *report)
     remedy(report, "# if it happens again under load, cap the clocks with 'nvidia-smi -lgc'");
 }
 
-/* The first window holds the registers, and the second the memory. */
+/* The first window holds the registers, and the second the memory. Each line has a start, an end
+ * and flags, and a 64-bit window is followed by an empty one. Returns the line's number, or -1. */
+static int unassigned_window(struct exam *exam, const struct card *card)
+{
+    enum {
+        IS_64_BIT = 0x100000
+    };
+    char **lines = split(exam, text_of(exam, PCI "/%s/resource", card->address), "\n");
+    int memory = 1;
+
+    for (int i = 0; i <= memory && lines[i]; i++) {
+        char *rest;
+        unsigned long long start = strtoull(lines[i], &rest, 16), end = strtoull(rest, &rest, 16);
+        unsigned long long flags = strtoull(rest, NULL, 16);
+
+        if (i == 0 && flags & IS_64_BIT)
+            memory = 2;
+        if (start == 0 && (i == 0 || (i == memory && (!card->gpu || end || flags))))
+            return i;
+    }
+    return -1;
+}
+
 void pci_no_memory(struct exam *exam, struct report *report)
 {
     FOR_EACH_CARD (card) {
-        char **windows = split(exam, text_of(exam, PCI "/%s/resource", card->address), "\n");
+        int window = unassigned_window(exam, card);
 
-        for (size_t i = 0; i < 2 && windows[i]; i++) {
-            char *rest;
-            if (strtoull(windows[i], &rest, 16) != 0 ||
-                (i == 1 && card->gpu && !rest[strspn(rest, " 0x")]))
-                continue;
-            found(report, SEVERITY_ERROR, "The kernel could give %s no address space", card->name);
-            because(report, "BAR%zu is unassigned in " PCI "/%s/resource", i, card->address);
-            because_of_log(exam, "BAR");
-            remedy(report, "# turn on Above 4G Decoding in the BIOS, or boot with pci=realloc");
-            break;
-        }
+        if (window < 0)
+            continue;
+        found(report, SEVERITY_ERROR, "The kernel could give %s no address space", card->name);
+        because(report, "BAR%d is unassigned in " PCI "/%s/resource", window, card->address);
+        because_of_log(exam, "BAR");
+        remedy(report, "# turn on Above 4G Decoding in the BIOS, or boot with pci=realloc");
     }
 }
 

@@ -1,6 +1,7 @@
 #include "engine/configure.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
@@ -47,34 +48,54 @@ static void plan_docker(const struct configuration *wanted, json_object *changes
         want(changes, "features", "cdi", json_object_new_boolean(true));
 }
 
-/* The new runtime starts as a copy of runc's, whose SystemdCgroup Kubernetes depends on. And in
- * containerd 1, a file that names any runtime loses the built-in runc. */
+static int64_t containerd_version(const struct settings_file *file)
+{
+    return file->toml.count ? json_object_get_int64(settings_get(file, "version")) : 2;
+}
+
+static const char *containerd_plugin(const struct settings_file *file)
+{
+    return containerd_version(file) >= 3   ? "plugins|io.containerd.cri.v1.runtime"
+           : containerd_version(file) == 2 ? "plugins|io.containerd.grpc.v1.cri"
+                                           : "plugins|cri";
+}
+
+/* NULL if the file has no such runtime. */
+static const char *containerd_type(const struct settings_file *file, const char *name)
+{
+    autofree char *key =
+        xasprintf("%s|containerd|runtimes|%s|runtime_type", containerd_plugin(file), name);
+
+    return toml_get_string(&file->toml, key);
+}
+
+/* The new runtime starts as a copy of the default one, whose SystemdCgroup Kubernetes depends on.
+ * And in containerd 1, a file that names any runtime loses the built-in runc. */
 static void plan_containerd(const struct configuration *wanted, const struct settings_file *file,
                             json_object *changes)
 {
-    int64_t version = file->toml.count ? json_object_get_int64(settings_get(file, "version")) : 2;
-    const char *plugin = version >= 3   ? "plugins|io.containerd.cri.v1.runtime"
-                         : version == 2 ? "plugins|io.containerd.grpc.v1.cri"
-                                        : "plugins|cri";
-    autofree char *runc = xasprintf("%s|containerd|runtimes|runc|", plugin);
+    const char *plugin = containerd_plugin(file);
+    autofree char *default_key = xasprintf("%s|containerd|default_runtime_name", plugin);
+    const char *usual = toml_get_string(&file->toml, default_key);
+    autofree char *model =
+        xasprintf("%s|containerd|runtimes|%s|", plugin,
+                  usual && equal(containerd_type(file, usual), RUNC_SHIM) ? usual : "runc");
     autofree char *runtime = xasprintf("%s|containerd|runtimes|%s", plugin, wanted->name);
-    autofree char *own_type = xasprintf("%s|runtime_type", runtime);
-    bool is_new = !settings_get(file, own_type), has_runc = false;
+    bool is_new = !containerd_type(file, wanted->name);
 
     if (file->toml.count == 0)
-        want(changes, "", "version", json_object_new_int64(version));
+        want(changes, "", "version", json_object_new_int64(containerd_version(file)));
     if (is_new)
         want_text(changes, runtime, "runtime_type", RUNC_SHIM);
     for (size_t i = 0; i < file->toml.count; i++) {
         const struct toml_entry *entry = &file->toml.entries[i];
-        const char *key = after_prefix(entry->key, runc);
+        const char *key = after_prefix(entry->key, model);
 
-        has_runc |= equal(key, "runtime_type");
         if (key && entry->value && is_new)
             want(changes, runtime, key, json_object_get(entry->value));
     }
     want_text(changes, runtime, "options|BinaryName", wanted->program);
-    if (!has_runc && is_new)
+    if (is_new && !containerd_type(file, "runc"))
         want_text(changes, plugin, "containerd|runtimes|runc|runtime_type", RUNC_SHIM);
     if (wanted->as_default)
         want_text(changes, plugin, "containerd|default_runtime_name", wanted->name);
@@ -105,10 +126,65 @@ static json_object *plan(const struct configuration *wanted, const struct settin
     return changes;
 }
 
+/* Returns whether the file is there. */
+static int load(struct settings_file *file, struct error *err)
+{
+    AUTO(buffer) text = {0};
+    bool exists = file_read(AT_FDCWD, file->name, MAX_SETTINGS, &text, err) == 0;
+
+    if (!exists && err->code != ENOENT)
+        return -1;
+    return settings_parse(file, exists ? text.data : "", text.size, err) < 0 ? -1 : exists;
+}
+
+/* containerd 1 replaces a plugin's whole table with an imported one, and 2 each setting. */
+static int check_import(const struct settings_file *file, const char *path, json_object *changes,
+                        struct error *err)
+{
+    AUTO(settings_file) import = {path, true};
+
+    if (load(&import, err) < 0)
+        return -1;
+    for (size_t i = 0; i < import.toml.count; i++) {
+        const struct toml_entry *entry = &import.toml.entries[i];
+        json_object *ours = json_object_object_get(changes, entry->key);
+
+        if (after_prefix(entry->key, containerd_plugin(file)) &&
+            (containerd_version(file) < 3 || (ours && !json_object_equal(ours, entry->value))))
+            return fail(err, EEXIST,
+                        "%s imports %s, which would override the change; give --config with that "
+                        "file, or remove it if NVIDIA's toolkit wrote it",
+                        file->name, path);
+    }
+    return 0;
+}
+
+static int check_imports(const struct settings_file *file, json_object *changes, struct error *err)
+{
+    json_object *imports = toml_get(&file->toml, "imports", json_type_array);
+    autofree char *folder = path_parent(file->name);
+    int result = 0;
+
+    for (size_t i = 0; i < json_length(imports) && result == 0; i++) {
+        const char *named = json_object_get_string(json_object_array_get_idx(imports, i));
+        autofree char *pattern = path_join(*named == '/' ? "" : folder, named);
+        glob_t paths = {0};
+
+        glob(pattern, 0, NULL, &paths);
+        for (size_t j = 0; j < paths.gl_pathc && result == 0; j++)
+            if (!equal(paths.gl_pathv[j], file->name))
+                result = check_import(file, paths.gl_pathv[j], changes, err);
+        globfree(&paths);
+    }
+    return result;
+}
+
 static int apply(const struct configuration *wanted, struct settings_file *file, struct error *err)
 {
     autojson json_object *changes = plan(wanted, file);
 
+    if (check_imports(file, changes, err) < 0)
+        return -1;
     json_object_object_foreach (changes, key, value)
         if (settings_set(file, key, value, err) < 0)
             return -1;
@@ -125,13 +201,14 @@ static bool is_same(const struct settings_file *a, const struct settings_file *b
 }
 
 /* Each setting that still has our value gets its old one back, so later edits stay. A version that
- * we added stays too, if other settings now rest on it. */
+ * we added stays too, if other settings now rest on it; and CDI, which may have been turned on by
+ * hand, unless it is named. */
 static int undo(const struct configuration *wanted, struct settings_file *file,
                 const struct settings_file *original, struct error *err)
 {
     struct configuration widest = *wanted;
 
-    widest.as_default = widest.enables_cdi = true;
+    widest.as_default = true;
 
     autojson json_object *changes = plan(&widest, original);
     json_object_object_foreach (changes, key, value) {
@@ -149,17 +226,6 @@ static int undo(const struct configuration *wanted, struct settings_file *file,
     return is_same(file, original)
                ? settings_parse(file, original->text.data, original->text.size, err)
                : 0;
-}
-
-/* Returns whether the file is there. */
-static int load(struct settings_file *file, struct error *err)
-{
-    AUTO(buffer) text = {0};
-    bool exists = file_read(AT_FDCWD, file->name, MAX_SETTINGS, &text, err) == 0;
-
-    if (!exists && err->code != ENOENT)
-        return -1;
-    return settings_parse(file, exists ? text.data : "", text.size, err) < 0 ? -1 : exists;
 }
 
 /* It may hold a password, so it gets the mode and the owner of `model`. */
@@ -201,8 +267,12 @@ int configure_engine(const struct configuration *wanted, struct buffer *result, 
     if (differs && ((!has_backup && store(backup_path, &before, path, err) < 0) ||
                     (file.text.size > 0 && store(path, &file.text, path, err) < 0)))
         return -1;
+
+    /* The program may still be there under another name. */
+    bool is_undone = wanted->undo && has_backup &&
+                     (!strstr(file.text.data, wanted->program) || is_same(&file, &backup));
     if ((differs && file.text.size == 0 && unlink(path) < 0) ||
-        (wanted->undo && has_backup && unlink(backup_path) < 0))
+        (is_undone && unlink(backup_path) < 0))
         return fail_errno(err, "cannot restore %s", path);
     return differs;
 }

@@ -10,6 +10,7 @@
 #include "engine/device_cgroup.h"
 #include "engine/oci.h"
 #include "gpu/compat.h"
+#include "gpu/devices.h"
 #include "gpu/libraries.h"
 #include "sandbox/generated.h"
 #include "sandbox/mounter.h"
@@ -86,6 +87,7 @@ int hook_prestart(struct error *err)
     /* A prestart hook's environment is the engine's, and may say where the settings are. */
     if (toolkit_read(&toolkit, err) < 0 || begin(&bundle, &pid, err) < 0)
         return -1;
+    forget_optional_nodes(&bundle.env); /* as NVIDIA's hook: only its runtime grants them */
 
     int wanted = oci_plan(&bundle, &toolkit, &plan, err);
     if (wanted <= 0)

@@ -159,6 +159,10 @@ int oci_plan(struct oci_bundle *bundle, const struct toolkit *toolkit, struct gp
     find_request(bundle, toolkit, &names);
     if (names.count == 0)
         return 0;
+    if (toolkit->only_by_cdi)
+        return fail(err, EPERM,
+                    "mode = \"cdi\" in NVIDIA's config.toml allows only what the CDI files list; "
+                    "ask the engine for --device nvidia.com/gpu=NAME, or remove that setting");
     if (capabilities_of_image(&bundle->env, toolkit->supported, &capabilities, err) < 0 ||
         machine_open(&machine, NULL, toolkit->driver_root, err) < 0 ||
         machine_read(&machine, err) < 0)

@@ -6,7 +6,6 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/toml.h"
 #include "gpu/request.h"
 
 #define VISIBLE "accept-nvidia-visible-devices-"
@@ -28,20 +27,15 @@ static char *choose_file(void)
 }
 
 struct reader {
-    struct toml toml;
+    const struct toml *toml;
     const char *mistyped; /* a key */
 };
 
-static void reader_clear(struct reader *reader)
-{
-    toml_clear(&reader->toml);
-}
-
 static json_object *get(struct reader *reader, const char *key, json_type type)
 {
-    json_object *value = toml_get(&reader->toml, key, type);
+    json_object *value = toml_get(reader->toml, key, type);
 
-    if (!value && toml_find(&reader->toml, key))
+    if (!value && toml_find(reader->toml, key))
         reader->mistyped = key;
     return value;
 }
@@ -73,6 +67,7 @@ static int take_settings(struct reader *reader, struct toolkit *toolkit, struct 
     get_flag(reader, "features|ignore-imex-channel-requests", &toolkit->skips_imex);
     toolkit->skips_compat |= equal(
         get_text(reader, "nvidia-container-runtime|modes|legacy|cuda-compat-mode"), "disabled");
+    toolkit->only_by_cdi = equal(get_text(reader, "nvidia-container-runtime|mode"), "cdi");
     toolkit->driver_root = is_empty(root) || equal(root, "/") ? NULL : xstrdup(root);
     strlist_split(&toolkit->swarm_variables, swarm ? swarm : "", ",");
     for (size_t i = 0; i < json_length(runtimes); i++)
@@ -86,18 +81,23 @@ static int take_settings(struct reader *reader, struct toolkit *toolkit, struct 
     return supported ? capabilities_add(supported, &toolkit->supported, err) : 0;
 }
 
+int toolkit_take(struct toolkit *toolkit, const struct toml *toml, struct error *err)
+{
+    *toolkit = (struct toolkit){.takes_variable = true, .supported = EVERY_CAPABILITY};
+    return take_settings(&(struct reader){toml}, toolkit, err);
+}
+
 int toolkit_read(struct toolkit *toolkit, struct error *err)
 {
     autofree char *path = choose_file();
     AUTO(buffer) text = {0};
-    AUTO(reader) reader = {0};
+    AUTO(toml) toml = {0};
 
-    *toolkit = (struct toolkit){.takes_variable = true, .supported = EVERY_CAPABILITY};
-    if (file_read(AT_FDCWD, path, MAX_SETTINGS, &text, err) < 0)
-        return err->code == ENOENT ? 0 : -1;
-    if (toml_parse(text.data, text.size, path, &reader.toml, err) < 0)
+    if (file_read(AT_FDCWD, path, MAX_SETTINGS, &text, err) < 0
+            ? err->code != ENOENT
+            : toml_parse(text.data, text.size, path, &toml, err) < 0)
         return -1;
-    return take_settings(&reader, toolkit, err) < 0 ? fail_within(err, "%s", path) : 0;
+    return toolkit_take(toolkit, &toml, err) < 0 ? fail_within(err, "%s", path) : 0;
 }
 
 void toolkit_clear(struct toolkit *toolkit)

@@ -80,6 +80,12 @@ int add_mig_control(const struct machine *machine, const char *kind, struct edit
     return 0;
 }
 
+void forget_optional_nodes(struct strlist *env)
+{
+    for (size_t i = 0; i < LENGTH(optional_nodes); i++)
+        env_put(env, optional_nodes[i].variable);
+}
+
 static int add_optional(const struct machine *machine, const struct strlist *env,
                         struct edit_list *edits, struct error *err)
 {

@@ -14,3 +14,5 @@ int add_mig_control(const struct machine *machine, const char *kind, struct edit
                     struct error *err);
 void hide_other_gpus(const struct machine *machine, const struct choice *choice,
                      unsigned capabilities, struct edit_list *edits);
+/* Removes the variables that ask for InfiniBand, GPUDirect and NVSwitch nodes. */
+void forget_optional_nodes(struct strlist *env);

@@ -10,7 +10,7 @@ from support.hosts import Host
 
 KERNEL = "6.8.0-50-generic"
 MODULES = f"lib/modules/{KERNEL}"
-H100, P40, RTX_5090 = 0x2330, 0x1B38, 0x2B85
+A100, H100, P40, RTX_5090 = 0x20B0, 0x2330, 0x1B38, 0x2B85
 
 
 class Machine(Host):
@@ -55,13 +55,13 @@ class Machine(Host):
         facts.update(
             max_link_width="16",
             current_link_width="16",
-            resource="0xf0 0xff 0x200\n0x100 0x1ff 0x200\n",
+            resource="0xf0 0xff 0x14220c\n0x0 0x0 0x0\n0x100 0x1ff 0x14220c\n",
         )
         self.put({f"{card}/{name}": text for name, text in facts.items()})
         return self.put({f"{card}/../current_link_width": "16"}).bind("nvidia", index)
 
-    def install_module(self, kernel, version, built_for=None, packed=False):
-        licence = "Dual MIT/GPL" if self.flavour == "open" else "NVIDIA"
+    def install_module(self, kernel, version, built_for=None, packed=False, flavour=None):
+        licence = "Dual MIT/GPL" if (flavour or self.flavour) == "open" else "NVIDIA"
         info = f"version={version}\0license={licence}\0vermagic={built_for or kernel} SMP\0"
         data, suffix = make_elf({".modinfo": info.encode()}), ".ko.xz" if packed else ".ko"
         names = [f"updates/dkms/{name}{suffix}" for name in ["nvidia", "nvidia-uvm"]]
