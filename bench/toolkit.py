@@ -43,7 +43,8 @@ def time_the_shim(holder: Namespaces, home: Path) -> None:
 
     def prepare() -> None:
         (home / "config.json").write_text(spec)
-        holder.sh(f"""cd {home}; ! mountpoint -q rootfs || umount rootfs; rm -rf upper work; mkdir -p upper work rootfs
+        holder.sh(f"""cd {home}; ! mountpoint -q rootfs || umount rootfs
+            rm -rf upper work; mkdir -p upper work rootfs
             mount -t overlay root -o lowerdir=image,upperdir=upper,workdir=work rootfs""")
 
     create = [*holder.prefix, GPUBOX, "runtime", "create", "-b", str(home), "bench"]
@@ -86,9 +87,7 @@ def under_engines() -> None:
         return
     real = os.path.exists("/dev/nvidiactl")
     home, holder = make_public_directory(), Namespaces()
-    print(
-        f"\nIn the place of NVIDIA's toolkit, with {'this machine' if real else 'a made-up host'}'s GPU"
-    )
+    print(f"\nIn the place of NVIDIA's toolkit, with a {'real' if real else 'made-up'} GPU")
     try:
         isolate_engines(holder)
         if not real:

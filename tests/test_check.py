@@ -1,4 +1,4 @@
-"""Each rule of `check` has an image that triggers it; the image without the fault is the control."""
+"""Each rule of `check` has an image that triggers it, and a control without the fault."""
 
 import json
 import random

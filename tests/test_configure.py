@@ -29,7 +29,8 @@ version = 2
 text = '''
 [not.a.table]'''
 """
-DOCKER = '{"log-opts": {"max-size": "10m"},\n\t"features": {"buildkit": true}, "runtimes": {"nvidia": {"path": "old", "args": []}}}'
+DOCKER = """{"log-opts": {"max-size": "10m"},
+\t"features": {"buildkit": true}, "runtimes": {"nvidia": {"path": "old", "args": []}}}"""
 
 
 def configure(box, engine, text, *options, **keywords):

@@ -9,12 +9,15 @@ import subprocess
 import pytest
 from support.box import ROOT
 from support.hosts import TRIPLET, uuid_of
-from support.machines import A100, H100, KERNEL, MODULES, P40, RTX_5090, Machine
+from support.machines import A100, H100, KERNEL, MODULES, P40, RTX_5090, TOOLKIT, Machine
 
 LIB = f"usr/lib/{TRIPLET}"
 NEWER = "6.8.0-51-generic"
 THUNDERBOLT = "sys/bus/thunderbolt/devices"
-TOOLKIT = "etc/nvidia-container-runtime/config.toml"
+SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+BUILD_LOG = "var/lib/dkms/nvidia/580.65.06/build/make.log"
+INFORMATION = "proc/driver/nvidia/gpus/0000:10:00.0/information"
+CRI = "plugins.cri.containerd"
 TWO = {"devices": (H100, H100)}
 SPEC = f"""---
 cdiVersion: 0.5.0
@@ -169,9 +172,7 @@ CASES = [
         "module-blocked",
         lambda m: m.unload().put({"etc/modprobe.d/b.conf": "alias nvidia off\n"}),
         lambda m: m.put(
-            {
-                "etc/modprobe.d/d.conf": "install nvidia modprobe -i nvidia-current\n#alias nvidia off"
-            }
+            {"etc/modprobe.d/d.conf": "install nvidia modprobe nvidia-current\n#alias nvidia off"}
         ),
     ),
     case(
@@ -181,11 +182,7 @@ CASES = [
         "dkms-compiler",
         lambda m: m.unload()
         .drop(f"{MODULES}/updates")
-        .put(
-            {
-                "var/lib/dkms/nvidia/580.65.06/build/make.log": "cc: error: unrecognized command-line option"
-            }
-        ),
+        .put({BUILD_LOG: "cc: error: unrecognized command-line option"}),
         fix="CC=gcc-12",
     ),
     case(
@@ -218,21 +215,13 @@ CASES = [
     case(
         "secure-boot",
         lambda m: m.unload(),
-        lambda m: m.put(
-            {
-                "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c": "\6\0\0\0\1"
-            }
-        ),
+        lambda m: m.put({SECURE_BOOT: "\6\0\0\0\1"}),
         "mokutil --import",
     ),
     case("module-not-loaded", lambda m: m.unload(), fix="modprobe nvidia"),
     case(
         "gpu-excluded",
-        lambda m: m.put(
-            {
-                "proc/driver/nvidia/gpus/0000:10:00.0/information": "Device Minor: 0\nGPU Excluded:\t Yes\n"
-            }
-        ),
+        lambda m: m.put({INFORMATION: "Device Minor: 0\nGPU Excluded:\t Yes\n"}),
     ),
     case(
         "gpu-not-started",
@@ -429,8 +418,8 @@ CASES = [
         lambda m: m.drop("etc/containerd/conf.d"),
         lambda m: m.put(
             {
-                "etc/containerd/config.toml": "plugins.cri.containerd.default_runtime_name = 'nvidia'",
-                "etc/containerd/conf.d/99.toml": "plugins.cri.containerd.runtimes.nvidia.runtime_type = 'x'",
+                "etc/containerd/config.toml": f"{CRI}.default_runtime_name = 'nvidia'",
+                "etc/containerd/conf.d/99.toml": f"{CRI}.runtimes.nvidia.runtime_type = 'x'",
             }
         ),
         "configure containerd",
@@ -605,7 +594,8 @@ def test_every_rule_has_a_case_and_a_line_in_the_docs():
 def test_a_stuck_driver_cannot_hang_it(root_box, namespaces):
     """A FUSE mount that nobody serves blocks every read, as the driver's lock would."""
     made, holder = Machine(root_box.home / "machine"), namespaces()
-    mount = f"mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 stuck {made.root}/proc/driver/nvidia"
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0"
+    mount = f"mount -i -t fuse -o {options} stuck {made.root}/proc/driver/nvidia"
     root_box.prefix = [
         *holder.prefix,
         "sh",
@@ -671,7 +661,7 @@ def test_a_bundle_holds_no_secret(box):
             "etc/cdi/nvidia.yaml": SPEC + "  env: [TOKEN=SECRET]\n",
             "etc/nccl.conf": "TOKEN=SECRET\n",
             "etc/modprobe.d/wifi.conf": "options wifi key=SECRET\n",
-            "etc/containerd/config.toml": '[plugins.cri.registry.configs.r.auth]\npassword = "SECRET"\n',
+            "etc/containerd/config.toml": '[plugins.cri.registry.auth]\npassword = "SECRET"\n',
             "proc/cmdline": "quiet rd.luks.key=SECRET",
             "proc/mounts": "//SECRET/share / ext4 username=SECRET 0 0\n",
             "dev/kmsg": "audit: SECRET\n",

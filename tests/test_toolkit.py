@@ -1,4 +1,4 @@
-"""gpubox in the place of NVIDIA's toolkit, under real runtimes and engines, on a made-up GPU host."""
+"""gpubox in the place of NVIDIA's toolkit, under real engines, on a made-up GPU host."""
 
 import json
 import os
@@ -328,7 +328,8 @@ def test_a_hostile_image_leaves_the_host_untouched(world, way, flaw):
         }
 
     before = state()
-    script = f"cat {LIB}/libcuda.so.1 >/dev/null && echo ran; cat /etc/ld.so.conf /usr/local/cuda/compat/* 2>&-; true"
+    script = f"cat {LIB}/libcuda.so.1 >/dev/null && echo ran; "
+    script += "cat /etc/ld.so.conf /usr/local/cuda/compat/* 2>&-; true"
     if way == "cdi":
         output = world.run("shim", script, *env, layers=[layer], change=through_cdi(world))
     else:

@@ -24,4 +24,4 @@ void pool_clear(struct pool *pool);
 
 /* Goes through an array of strings that ends in NULL. */
 #define FOR_EACH(name, array)                                                                      \
-    for (char **name##_at = (array), *name; (name = *name##_at); name##_at++)
+    for (char **name##_at = (array), *(name); ((name) = *name##_at); name##_at++)

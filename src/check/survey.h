@@ -44,8 +44,8 @@ void survey_image(struct survey *survey, bool thorough);
 void survey_clear(struct survey *survey);
 
 #define FOR_EACH_PART_OF(survey, name)                                                             \
-    for (struct part *name = (survey)->parts;                                                      \
-         (size_t)(name - (survey)->parts) < (survey)->part_count; name++)
+    for (struct part * (name) = (survey)->parts;                                                   \
+         (size_t)((name) - (survey)->parts) < (survey)->part_count; (name)++)
 
 /* The first binary whose file name fits a pattern, or NULL. */
 const char *survey_find(const struct survey *survey, const char *pattern);

@@ -25,8 +25,8 @@ enum host_layer {
 #undef SYMPTOM
 
 #define FOR_EACH_CARD(name)                                                                        \
-    for (const struct card *name = exam->cards; (size_t)(name - exam->cards) < exam->card_count;   \
-         name++)
+    for (const struct card *(name) = exam->cards; (size_t)((name)-exam->cards) < exam->card_count; \
+         (name)++)
 
 /* Tries the rules of the layers up to `last`. */
 void examine_host(struct exam *exam, enum host_layer last);

@@ -13,8 +13,8 @@ static const struct part {
 };
 
 #define FOR_EACH_PART(name)                                                                        \
-    for (const struct part *name = parts;                                                          \
-         name < parts + (has_libraries(exam) ? LENGTH(parts) : 0); name++)
+    for (const struct part *(name) = parts;                                                        \
+         (name) < parts + (has_libraries(exam) ? LENGTH(parts) : 0); (name)++)
 
 static bool has_libraries(const struct exam *exam)
 {

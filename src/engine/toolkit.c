@@ -19,7 +19,7 @@ static char *choose_file(void)
 {
     const char *named = getenv("NVIDIA_CTK_CONFIG_FILE_PATH"), *folder = getenv("XDG_CONFIG_HOME");
     autofree char *own =
-        is_empty(folder) ? NULL : path_join(folder, TOOLKIT_SETTINGS + strlen("/etc/"));
+        is_empty(folder) ? NULL : path_join(folder, after_prefix(TOOLKIT_SETTINGS, "/etc/"));
 
     if (!is_empty(named))
         return xstrdup(named);

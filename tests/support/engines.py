@@ -33,7 +33,7 @@ def isolate_engines(holder):
 def make_gpu_host(holder, folder):
     """The shim and the hook ignore sysroots, so this makes a Namespaces look like a GPU host.
 
-    Its nodes are real ones with no driver behind them. GPU 0 is /dev/nvidia1, and 1 is /dev/nvidia0."""
+    Its nodes are real, with no driver. GPU 0 is /dev/nvidia1, and 1 is /dev/nvidia0."""
     if os.path.exists("/proc/driver/nvidia"):
         pytest.skip("needs a machine with no NVIDIA driver")
     host = Host(folder, minors=(1, 0), layout="own-directory")

@@ -10,11 +10,12 @@ from support.hosts import Host
 
 KERNEL = "6.8.0-50-generic"
 MODULES = f"lib/modules/{KERNEL}"
+TOOLKIT = "etc/nvidia-container-runtime/config.toml"
 A100, H100, P40, RTX_5090 = 0x20B0, 0x2330, 0x1B38, 0x2B85
 
 
 class Machine(Host):
-    """It is healthy until a test breaks it. Every method returns it, so that faults can be chained."""
+    """It is healthy until a test breaks it. Every method returns it, so that faults chain."""
 
     def __init__(self, root, devices=(H100,), version="580.65.06", flavour="open"):
         super().__init__(root, range(len(devices)), version)
@@ -31,7 +32,7 @@ class Machine(Host):
             {
                 "etc/os-release": 'NAME="Ubuntu"\nID=ubuntu\nID_LIKE=debian\n',
                 "proc/sys/kernel/osrelease": KERNEL,
-                "proc/version": f"Linux version {KERNEL} (b@h) (x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0) 12.3.0, ld)",
+                "proc/version": f"Linux version {KERNEL} (b@h) (gcc-12 (Ubuntu) 12.3.0, ld)",
                 "proc/devices": "Character devices:\n195 nvidia\n195 nvidiactl\n239 nvidia-uvm\n",
                 "proc/filesystems": "nodev\toverlay\n",
                 f"lib/firmware/nvidia/{version}/gsp_ga10x.bin": "firmware",
@@ -128,11 +129,7 @@ class Machine(Host):
             "usr/bin/nvidia-container-runtime-hook",
         )
         self.put({"etc/docker/daemon.json": {"runtimes": runtimes}, "run/systemd/system/unit": ""})
-        self.put(
-            {
-                "etc/nvidia-container-runtime/config.toml": "[nvidia-container-cli]\n#no-cgroups = false\n"
-            }
-        )
+        self.put({TOOLKIT: "[nvidia-container-cli]\n#no-cgroups = false\n"})
         return self.link("dev/char/195:255", "../nvidiactl").run_daemon(700, "/usr/bin/dockerd")
 
     def with_rdma(self):

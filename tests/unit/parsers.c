@@ -22,7 +22,7 @@ static char *babble(uint64_t *seed, const char *vocabulary, size_t most)
 
     for (char *rest = copy, *word; (word = strsep(&rest, "|"));)
         strlist_add(&words, word);
-    for (size_t count = 1 + random_below(seed, most); count > 0; count--)
+    for (size_t count = 1 + random_below(seed, most); words.items && count > 0; count--)
         buffer_printf(&text, "%s", words.items[random_below(seed, words.count)]);
     return buffer_take(&text);
 }
