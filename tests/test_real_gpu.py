@@ -136,7 +136,10 @@ def test_sigkill_frees_the_gpus_memory(box, run):
 @pytest.mark.parametrize("env", [{}, CALLERS_VARIABLES], ids=["bare", "callers-variables"])
 def test_the_doctor_finds_nothing_wrong(box, env):
     report = box.json("doctor", "--json", env=env)
-    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
+    complaints = {finding["id"] for finding in report["findings"] if finding["severity"] != "info"}
+    if shutil.which("dockerd") and not shutil.which("nvidia-container-runtime-hook"):
+        complaints.discard("no-toolkit")  # which is then true
+    assert complaints == set()
     assert "cuInit works" in report["layers"][-1]["details"]
 
 

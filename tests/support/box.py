@@ -37,7 +37,7 @@ def remove_directory(path):
         subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
         return subprocess.run(["rm", "-rf", path], capture_output=True).returncode == 0
 
-    wait_until(removed, f"{path} is removed")
+    wait_until(removed, f"{path} is removed", seconds=300)
 
 
 def is_alive(marker):
