@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -B -m pytest -q -n 4 $(PYTEST_ARGS)
 
-.PHONY: all hello test test-full lint format bench install clean
+.PHONY: all hello test test-full lint format bench bundle install clean
 
 all: build/build.ninja
 	@ninja -C build
@@ -53,6 +53,11 @@ bench:
 	@meson setup --reconfigure build >/dev/null
 	@ninja -C build all test-programs
 	PYTHONPATH=tests $(PYTHON) -B bench/main.py $(BENCH_ARGS)
+
+bundle:
+	@scripts/install-packages build
+	@$(MAKE) --no-print-directory all
+	@scripts/make-bundle build build/gpubox-bundle.tar.gz
 
 install: all
 	meson configure build --prefix '$(PREFIX)'

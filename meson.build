@@ -42,6 +42,7 @@ heavy_dependencies = [
   dependency('liblz4'),
   dependency('libssl'),
   dependency('libzstd'),
+  dependency('squashfuse', include_type: 'system'),
   dependency('yaml-0.1'),
 ]
 
@@ -58,6 +59,7 @@ subdir('src/image')
 subdir('src/registry')
 subdir('src/gpu')
 subdir('src/sandbox')
+subdir('src/launcher')
 subdir('src/engine')
 subdir('src/doctor')
 subdir('src/check')

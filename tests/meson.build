@@ -40,4 +40,12 @@ foreach name : ['cuda', 'nvidia-ml', 'trap']
   )
 endforeach
 
+# The tests build it with each MPI's own compiler. This tells the linter how.
+executable(
+  'exchange',
+  'mocks/exchange.c',
+  dependencies: dependency('ompi-c', required: false, disabler: true, include_type: 'system'),
+  build_by_default: false,
+)
+
 alias_target('test-programs', test_programs)

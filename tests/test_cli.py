@@ -4,7 +4,7 @@ import re
 
 
 def test_every_command_has_help_with_examples(box):
-    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  +[A-Z]", box("--help").stdout, re.MULTILINE)
+    commands = re.findall(r"^  ([a-z-]+(?: [a-z]+)?)  +[A-Z]", box("--help").stdout, re.MULTILINE)
     assert "version" in commands
     for command in commands:
         text = box(*command.split(), "--help").stdout

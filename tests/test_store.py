@@ -165,9 +165,6 @@ def test_where_the_store_lies(box):
     box("images", env={"GPUBOX_STORE": None, "XDG_DATA_HOME": box.home / "data"})
     assert (box.home / ".local/share/gpubox/format").read_text() == "1\n"
     assert (box.home / "data/gpubox/format").exists()
-    assert (
-        "GPUBOX_STORE" in box("images", env={"GPUBOX_STORE": None, "HOME": None}, status=1).stderr
-    )
 
 
 def test_a_newer_format_is_refused_by_name(box):

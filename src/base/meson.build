@@ -1,6 +1,7 @@
 core_sources += files(
   'alloc.c',
   'buffer.c',
+  'copy.c',
   'edit.c',
   'elf.c',
   'error.c',

@@ -34,6 +34,14 @@ char *program_find(const char *name)
     return NULL;
 }
 
+char *program_helper(const char *name)
+{
+    struct error ignored;
+    char *bundled = program_companion(name, &ignored);
+
+    return bundled ? bundled : program_find(name);
+}
+
 char *program_companion(const char *name, struct error *err)
 {
     static const char *const places[] = {"", "/../libexec/gpubox", "/../../bin"};

@@ -11,6 +11,8 @@
 char *program_find(const char *name);
 /* The path of a file that ships with gpubox: in the build directory, or in libexec/gpubox. */
 char *program_companion(const char *name, struct error *err);
+/* A program that a bundle carries, or else the machine's own, or NULL. */
+char *program_helper(const char *name);
 
 /* Starts argv[0], looked up on PATH, with default signal handling. Its descriptors 0, 1 and 2 are
  * copies of `stdio`, where -1 means /dev/null. It dies with the calling thread. */

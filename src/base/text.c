@@ -198,3 +198,13 @@ void format_hex(char *out, const void *bytes, size_t size)
     }
     *out = '\0';
 }
+
+/* FNV-1a. */
+uint64_t text_hash(const char *text)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
+    return hash;
+}

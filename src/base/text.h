@@ -33,6 +33,9 @@ char *next_line(char **cursor);
 /* Replaces control characters but LF and tab, so that outsiders' text cannot drive a terminal. */
 char *make_printable(char *text);
 
+/* For spreading names over numbers; not against an attacker. */
+uint64_t text_hash(const char *text);
+
 /* Text as one word for a shell, in quotes if it needs them. */
 char *shell_quote(const char *text);
 

@@ -141,6 +141,11 @@ static const char *oldest_driver(const struct check *check)
     return oldest;
 }
 
+static const char *capability_text(struct check *check, unsigned sm)
+{
+    return sm ? pool_printf(&check->report.pool, "%u.%u", sm / 10, sm % 10) : NULL;
+}
+
 json_object *check_describe(struct check *check)
 {
     static const unsigned known[] = {30, 35, 37, 50, 52,  60,  61,  70, 75,
@@ -148,7 +153,7 @@ json_object *check_describe(struct check *check)
     json_object *description = json_object_new_object();
     AUTO(strlist) targets = {0};
     AUTO(strlist) generations = {0};
-    unsigned least = 0;
+    unsigned least = 0, beyond = 0; /* the first that it serves, and the first after the last */
 
     FOR_EACH_PART_OF (&check->survey, part)
         if (part_decides(check, part))
@@ -157,15 +162,16 @@ json_object *check_describe(struct check *check)
         if (!serves(check, known[i]))
             continue;
         least = least ? least : known[i];
+        beyond = i + 1 < LENGTH(known) ? known[i + 1] : 0;
         if (!strlist_contains(&generations, generation_of(known[i])->name))
             strlist_add(&generations, generation_of(known[i])->name);
     }
     json_object_object_add(description, "versions", list_versions(check));
     json_set_strings(description, "architectures", &targets);
     json_set_strings(description, "generations", &generations);
-    json_set_string(description, "minimumCapability",
-                    least ? pool_printf(&check->report.pool, "%u.%u", least / 10, least % 10)
-                          : NULL);
+    json_set_string(description, "minimumCapability", capability_text(check, least));
+    json_set_string(description, "maximumCapability",
+                    capability_text(check, beyond ? beyond - 1 : 0));
     json_set_string(description, "minimumDriver", oldest_driver(check));
     return description;
 }

@@ -51,7 +51,8 @@ enum verdict {
 enum verdict check_image(struct check *check, const struct tree *image, bool thorough);
 void check_clear(struct check *check);
 
-/* "versions", "architectures", "generations", "minimumCapability" and "minimumDriver". */
+/* "versions", "architectures", "generations", "minimumCapability", "maximumCapability" and
+ * "minimumDriver". */
 json_object *check_describe(struct check *check);
 
 #define RULE(id, function) void function(struct check *check, struct report *report);

@@ -76,7 +76,7 @@ int arguments_parse(const struct command *command, char **words, struct argument
 
         if (options_ended || word[0] != '-' || word[1] == '\0') {
             strlist_add(&args->operands, word);
-            options_ended |= command->runs_command;
+            options_ended |= args->operands.count == command->command_after;
         } else if (equal(word, "--")) {
             options_ended = true;
         } else if (equal(word, "--help") ||

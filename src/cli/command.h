@@ -46,8 +46,8 @@ struct command {
     const char *examples;              /* lines, each ending in a newline */
     const struct option_spec *options; /* ends with {0}; or NULL */
     size_t min_operands, max_operands;
-    /* It runs a command of the user's: options end at the first operand, and every failure of
-     * gpubox's own exits with 125, so that it cannot be taken for that command's status. */
+    size_t command_after; /* unless 0, the words after so many operands are the user's command */
+    /* It runs that command, so every failure of gpubox's own exits with 125. */
     bool runs_command;
     bool takes_any_words; /* all are operands, but for a --help that comes first */
     /* Returns the exit status, or -1 to have `err` printed. */
@@ -55,7 +55,7 @@ struct command {
 };
 
 #define SECTION(title)
-#define COMMAND(name, summary) extern const struct command name##_command;
+#define COMMAND(name, ...) extern const struct command name##_command;
 #define TOOLS_COMMAND COMMAND
 #include "cli/commands.def"
 #undef SECTION

@@ -37,7 +37,8 @@ static int load(const struct arguments *args, struct error *err)
 const struct command load_command = {
     .description =
         "It takes what 'docker save' and 'podman save' write, old or new, and OCI layouts\n"
-        "as a tar or as a directory. A tar may be compressed with gzip or zstd.\n",
+        "as a tar or as a directory. A tar may be compressed with gzip or zstd.\n"
+        "It also unpacks a one-file image, which 'gpubox run' then uses for that file.\n",
     .examples = "gpubox load -i train.tar.gz\n"
                 "docker save train:v2 | gpubox load\n",
     .options =

@@ -22,10 +22,11 @@ struct entry {
     const char *name; /* NULL for the title of a section */
     const char *summary;
     const struct command *command; /* NULL if the other program has it */
+    const char *typed;             /* NULL if it is the name */
 };
 
-#define HERE(name, summary) {#name, summary, &name##_command},
-#define ELSEWHERE(name, summary) {#name, summary, NULL},
+#define HERE(name, summary, ...) {#name, summary, &name##_command, __VA_ARGS__},
+#define ELSEWHERE(name, summary, ...) {#name, summary, NULL, __VA_ARGS__},
 #define SECTION(title) {NULL, title, NULL},
 #ifdef TOOLS_PROGRAM
 #define COMMAND ELSEWHERE
@@ -41,14 +42,9 @@ static const struct entry entries[] = {
 #include "cli/commands.def"
 };
 
-static struct label name_of(const struct entry *entry)
+static const char *name_of(const struct entry *entry)
 {
-    struct label name;
-
-    snprintf(name.text, sizeof name.text, "%s", entry->name);
-    for (char *next = name.text; (next = strchr(next, '_'));)
-        *next = ' ';
-    return name;
+    return entry->typed ? entry->typed : entry->name;
 }
 
 static void print_overview(FILE *out)
@@ -58,7 +54,7 @@ static void print_overview(FILE *out)
           out);
     for (size_t i = 0; i < LENGTH(entries); i++) {
         if (entries[i].name)
-            fprintf(out, "  %-14s%s\n", name_of(&entries[i]).text, entries[i].summary);
+            fprintf(out, "  %-14s%s\n", name_of(&entries[i]), entries[i].summary);
         else
             fprintf(out, "\n%s:\n", entries[i].summary);
     }
@@ -123,7 +119,7 @@ static int run_entry(const struct entry *entry, char **words)
     int status = arguments_parse(command, words, &args, &err);
 
     if (status > 0) {
-        print_command_help(name_of(entry).text, entry->summary, command);
+        print_command_help(name_of(entry), entry->summary, command);
         status = EXIT_SUCCESS;
     } else if (status == 0) {
         status = command->run(&args, &err);
@@ -134,7 +130,7 @@ static int run_entry(const struct entry *entry, char **words)
         return status;
 
     if (err.code == ERROR_USAGE)
-        print_notice("%s\nSee 'gpubox %s --help'.", err.text, name_of(entry).text);
+        print_notice("%s\nSee 'gpubox %s --help'.", err.text, name_of(entry));
     else if (err.code != ERROR_REPORTED)
         print_notice("%s", err.text);
     if (command->runs_command)
@@ -158,17 +154,17 @@ static char **take_global_options(char **words)
 static int dispatch(char **words)
 {
     const char *first = equal(words[0], "--version") ? "version" : words[0];
-    autofree char *start = xasprintf("%s_", first),
-                  *both = xasprintf("%s_%s", first, words[1] ? words[1] : "");
+    autofree char *start = xasprintf("%s ", first),
+                  *both = xasprintf("%s %s", first, words[1] ? words[1] : "");
     AUTO(buffer) choices = {0};
 
     for (const struct entry *entry = entries; entry < entries + LENGTH(entries); entry++) {
-        size_t length = equal(entry->name, both) ? 2 : equal(entry->name, first);
+        size_t length = equal(name_of(entry), both) ? 2 : equal(name_of(entry), first);
 
         if (length > 0)
             return entry->command ? run_entry(entry, words + length) : hand_over(words);
-        if (entry->name && after_prefix(entry->name, start))
-            buffer_printf(&choices, "\n  %-14s%s", name_of(entry).text, entry->summary);
+        if (entry->name && after_prefix(name_of(entry), start))
+            buffer_printf(&choices, "\n  %-14s%s", name_of(entry), entry->summary);
     }
     if (choices.size == 0) {
         print_notice("unknown command '%s'\nSee 'gpubox --help'.", first);

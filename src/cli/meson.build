@@ -1,9 +1,11 @@
 cli_sources = files(
   'arguments.c',
+  'held_image.c',
   'help.c',
   'main.c',
   'other_names.c',
   'output.c',
+  'output_file.c',
 )
 
 # One file a command, in the program that commands.def names for it.
@@ -11,6 +13,7 @@ gpubox_sources = cli_sources + files(
   'cdi_generate.c',
   'configure.c',
   'df.c',
+  'export.c',
   'hook.c',
   'images.c',
   'inspect.c',
@@ -37,5 +40,6 @@ gpubox_tools_sources = cli_sources + files(
   'progress.c',
   'pull.c',
   'save.c',
+  'submit_file.c',
   'verify.c',
 )

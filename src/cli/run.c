@@ -7,16 +7,18 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cli/held_image.h"
 #include "cli/output.h"
 #include "cli/run_options.h"
 #include "gpu/plan.h"
+#include "launcher/mpi.h"
+#include "launcher/rank.h"
+#include "sandbox/common_identity.h"
 #include "sandbox/etc.h"
 #include "sandbox/supervisor.h"
-#include "store/container.h"
 #include "store/item.h"
-#include "store/names.h"
-#include "store/platform.h"
 #include "store/volume.h"
+#include "store/written.h"
 
 enum {
     BRIEF_SECONDS = 20
@@ -24,103 +26,49 @@ enum {
 
 struct run {
     const struct arguments *args;
+    struct job job;
+    bool is_rank;
+    int ranks; /* the file by which they find each other */
     struct store store;
-    int lock; /* the store's, from finding the image until the container refers to it */
-    struct image image;
-    struct image_files files;
+    struct held_image held;
     struct container container;
     struct sandbox sandbox;
-    bool has_gpu, was_pulled;
+    size_t gpu_count;
 };
-
-static void release_image(struct run *run)
-{
-    image_files_clear(&run->files);
-    image_clear(&run->image);
-    close_fd(&run->lock);
-}
 
 static void run_clear(struct run *run)
 {
     sandbox_clear(&run->sandbox);
-    release_image(run);
+    held_image_clear(&run->held);
     container_clear(&run->container);
     store_clear(&run->store);
+    close_fd(&run->ranks);
 }
 
-static int pull(const struct arguments *args, struct error *err)
+static int join_ranks(struct run *run, struct error *err)
 {
-    const char *platform = option_value(args, "platform");
-    autofree char *program = program_companion("gpubox-tools", err);
-    AUTO(strlist) words = {0};
+    autofree char *tag = job_tag(&run->job);
 
-    if (!program)
-        return -1;
-    strlist_add(&words, program);
-    strlist_add(&words, "pull");
-    if (option_is_set(args, "quiet"))
-        strlist_add(&words, "--quiet");
-    if (platform)
-        strlist_adopt(&words, xasprintf("--platform=%s", platform));
-    strlist_add(&words, args->operands.items[0]);
-
-    pid_t pid = process_start((const char **)words.items, (int[]){-1, -1, STDERR_FILENO}, err);
-    if (pid < 0)
-        return -1;
-
-    int status = process_wait(pid);
-    if (status > 128)
-        return fail(err, EINTR, "the pull was ended by signal %d", status - 128);
-    return status == 0 ? 0 : fail(err, ERROR_REPORTED, "the pull failed");
+    if ((run->ranks = openat(run->store.dir, "ranks", O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0)
+        return fail_errno(err, "cannot write to the store %s", run->store.path);
+    return enter_common_identity(run->ranks, tag, err);
 }
 
-/* ENOENT if a pull may help. */
-static int hold_image(struct run *run, struct error *err)
-{
-    const char *name = run->args->operands.items[0], *chosen = option_value(run->args, "platform");
-    AUTO(name_list) names = {0};
-    struct platform wanted;
-    struct error ignored;
-
-    release_image(run);
-    if (platform_parse(chosen, &wanted, err) < 0 ||
-        (run->lock = store_lock(&run->store, LOCK_SH, err)) < 0 ||
-        image_find(&run->store, name, &run->image, err) < 0)
-        return -1;
-
-    struct platform actual = platform_of(run->image.summary);
-    *wanted.variant = '\0';
-    if (!platform_fit(&wanted, &actual)) {
-        error_set(err, ENOENT, "%s is an image for %s, not for %s", name,
-                  platform_format(&actual).text, platform_format(&wanted).text);
-        if (chosen)
-            return -1;
-        print_notice("%s", err->text);
-    }
-    if (image_open_files(&run->store, &run->image, &run->files, err) == 0)
-        return 0;
-    /* A stranger may have an image on Docker Hub by the name of one that was loaded here. */
-    if (err->code == EUCLEAN && name_list_read(&run->store, &names, &ignored) == 0 &&
-        name_list_has_origin(&names, name, run->image.key.hex))
-        err->code = ENOENT;
-    return -1;
-}
-
+/* Where FUSE fails, the file is unpacked, and that says what is wrong with it, if anything. */
 static int find_image(struct run *run, struct error *err)
 {
-    const char *when = option_value(run->args, "pull");
+    const struct arguments *args = run->args;
+    struct image_wish wish = {args->operands.items[0], option_value(args, "platform"),
+                              option_value(args, "pull"), option_is_set(args, "quiet"),
+                              run->is_rank || run->job.scheduler};
+    bool in_place = can_hold_in_place(&run->store, &wish);
 
-    if (when && !is_one_of(when, "missing always never"))
-        return fail_usage(err, "--pull takes missing, always or never, not '%s'", when);
-    if (!equal(when, "always")) {
-        if (hold_image(run, err) == 0)
-            return 0;
-        if (equal(when, "never") || err->code != ENOENT)
-            return -1;
-    }
-    release_image(run);
-    run->was_pulled = true;
-    return pull(run->args, err) < 0 ? -1 : hold_image(run, err);
+    if (run->is_rank ? join_ranks(run, err) < 0
+                     : in_place && enter_user_namespace(geteuid(), getegid(), err) < 0)
+        return -1;
+    if (in_place && hold_in_place(&run->store, &wish, &run->held, err) == 0)
+        return 0;
+    return hold_image(&run->store, &wish, &run->held, err);
 }
 
 /* The one line of `gpubox COMMAND --brief`, or NULL if it has nothing to say. */
@@ -138,7 +86,9 @@ static char *ask_briefly(const char *command, const char *operand)
 
 static void tell_if_unfit(const struct run *run)
 {
-    autofree char *reason = run->has_gpu ? ask_briefly("check", run->image.key.hex) : NULL;
+    const char *key = run->held.image.key.hex;
+    autofree char *reason =
+        run->gpu_count && *key && run->job.local_rank == 0 ? ask_briefly("check", key) : NULL;
 
     if (reason)
         print_notice("this image cannot use the GPU here: %s", reason);
@@ -160,16 +110,17 @@ static int go_without_gpu(const struct run *run, const struct gpu_plan *plan, st
 static int add_gpus(struct run *run, struct error *err)
 {
     struct sandbox *sandbox = &run->sandbox;
-    struct gpu_request request = {chosen_sysroot(), option_value(run->args, "gpus"), &sandbox->env,
-                                  sandbox->image};
+    struct gpu_request request = {
+        chosen_sysroot(), option_value(run->args, "gpus"), &sandbox->env,
+        sandbox->image,   .scheduler = run->job.scheduler, .assigned = run->job.assigned_gpus};
     AUTO(gpu_plan) plan = {0};
 
     if (gpu_plan_make(&request, &plan, err) < 0)
         return -1;
     if (plan.lack)
         return go_without_gpu(run, &plan, err);
-    run->has_gpu = plan.gpu_count > 0;
-    if (run->was_pulled)
+    run->gpu_count = plan.gpu_count;
+    if (run->held.was_pulled)
         tell_if_unfit(run);
     for (size_t i = 0; i < plan.env.count; i++)
         env_put(&sandbox->env, plan.env.items[i]);
@@ -200,7 +151,7 @@ static int provide_mount_sources(struct run *run, struct strlist *volumes, struc
             strlist_add(volumes, given);
             mount->kind = MOUNT_BIND;
             mount->source =
-                volume_provide(&run->store, given, mount->stays_empty ? NULL : &run->files.tree,
+                volume_provide(&run->store, given, mount->stays_empty ? NULL : run->sandbox.image,
                                mount->target, err);
         } else if (access(given, F_OK) == 0 || make_directories(AT_FDCWD, given, 0777, err) == 0) {
             if (!(mount->source = realpath(given, NULL)))
@@ -212,19 +163,49 @@ static int provide_mount_sources(struct run *run, struct strlist *volumes, struc
     return 0;
 }
 
+/* Where what a container writes is safe from a purge. */
+static char *choose_lasting_place(const struct run *run)
+{
+    const char *folders[] = {getenv("_CONDOR_SCRATCH_DIR"), ".", getenv("HOME")};
+    char unique[SHORT_ID + 1];
+
+    random_hex(unique, SHORT_ID);
+    for (size_t i = 0; i < LENGTH(folders); i++) {
+        autofree char *folder = folders[i] ? realpath(folders[i], NULL) : NULL;
+
+        if (folder && access(folder, W_OK) == 0)
+            return xasprintf("%s/gpubox-%s%s", folder, unique,
+                             run->job.returns_only_files ? ".tar" : "");
+    }
+    return NULL;
+}
+
 static int create_container(struct run *run, struct error *err)
 {
+    const char *name = option_value(run->args, "name");
+    autofree char *of_rank =
+        name && run->job.size > 1 ? xasprintf("%s-%u", name, run->job.rank) : NULL;
+    bool removes = option_is_set(run->args, "rm");
+    bool is_fleeting = !removes && (run->store.is_scratch || run->job.returns_only_files);
+    autofree char *lasting = is_fleeting ? choose_lasting_place(run) : NULL;
     autojson json_object *settings = json_object_new_object();
     AUTO(strlist) volumes = {0};
 
+    if (is_fleeting && !lasting)
+        return fail(err, EACCES,
+                    "the store is on scratch space, and neither this directory nor HOME can take "
+                    "what the container writes; start it elsewhere, or add --rm");
     if (provide_mount_sources(run, &volumes, err) < 0)
         return -1;
-    json_set_string(settings, "name", option_value(run->args, "name"));
+    json_set_string(settings, "name", of_rank ? of_rank : name);
     json_set_string(settings, "image", run->args->operands.items[0]);
     json_set_strings(settings, "command", &run->sandbox.command);
     json_set_strings(settings, "volumes", &volumes);
-    json_set_flag(settings, "remove", option_is_set(run->args, "rm"));
-    return container_create(&run->store, &run->image, settings, &run->container, err);
+    json_set_flag(settings, "remove", removes);
+    json_set_flag(settings, "dropIfEmpty", run->is_rank);
+    json_set_string(settings, "saveTo", lasting);
+    json_set_flag(settings, "sweeps", run->job.scheduler && run->job.local_rank == 0);
+    return container_create(&run->store, &run->held.image, settings, &run->container, err);
 }
 
 static void name_host(struct sandbox *sandbox)
@@ -238,37 +219,71 @@ static void name_host(struct sandbox *sandbox)
         env_set(&sandbox->env, "HOSTNAME", sandbox->hostname ? sandbox->hostname : own);
 }
 
+static void tell(const char *line)
+{
+    print_notice("%s", line);
+}
+
+static int describe_process(struct run *run, struct error *err)
+{
+    json_object *config = json_get(run->held.image.summary, "config", json_type_object);
+    struct sandbox *sandbox = &run->sandbox;
+
+    sandbox->image = &run->held.files.tree;
+    sandbox->layers = &run->held.folders;
+    sandbox->store = run->store.path;
+    read_image_variables(config, sandbox);
+    job_pass_variables(&run->job, run->is_rank, &sandbox->env);
+    return read_process_options(run->args, config, run->is_rank, sandbox, err);
+}
+
+static int describe_rank(struct run *run, struct error *err)
+{
+    struct sandbox *sandbox = &run->sandbox;
+    bool is_distributed = option_is_set(run->args, "distributed");
+    /* Its only rank is an ordinary container, and must still find these. */
+    bool is_lone = run->job.launcher == LAUNCHER_TORCHRUN && run->job.size == 1 && !run->is_rank;
+
+    if ((is_distributed || is_lone) &&
+        job_set_distributed(&run->job, run->gpu_count, &sandbox->env, err) < 0)
+        return -1;
+    if (!run->is_rank)
+        return 0;
+    if (!is_distributed && !option_is_set(run->args, "as-rank") &&
+        check_mpi(&run->job, sandbox->image, &sandbox->env, err) < 0)
+        return -1;
+    sandbox->shares_identity = sandbox->uid == geteuid() && sandbox->gid == getegid();
+    rank_add_files(sandbox);
+    return gpu_plan_fabric(chosen_sysroot(), &sandbox->edits, err);
+}
+
 static int prepare(struct run *run, struct error *err)
 {
     struct sandbox *sandbox = &run->sandbox;
 
-    if (read_run_options(run->args, sandbox, err) < 0 || check_mount_sources(sandbox, err) < 0 ||
-        store_open(&run->store, err) < 0 || find_image(run, err) < 0)
+    run->is_rank = option_value(run->args, "as-rank") ? option_is_set(run->args, "as-rank")
+                                                      : run->job.size > 1;
+    if (run->is_rank)
+        rank_share_namespaces(sandbox);
+    if (read_run_options(run->args, sandbox, err) < 0 || check_mount_sources(sandbox, err) < 0)
         return -1;
-    sandbox->image = &run->files.tree;
-    sandbox->layers = &run->image.stack;
-    sandbox->store = run->store.path;
-    if (read_process_options(run->args, json_get(run->image.summary, "config", json_type_object),
-                             sandbox, err) < 0 ||
-        add_gpus(run, err) < 0 || create_container(run, err) < 0)
+    sandbox_make_room(sandbox, tell);
+    if (store_open(&run->store, err) < 0 || find_image(run, err) < 0 ||
+        describe_process(run, err) < 0 || add_gpus(run, err) < 0 || describe_rank(run, err) < 0 ||
+        create_container(run, err) < 0)
         return -1;
-    close_fd(&run->lock);
+    held_image_unlock(&run->held);
     sandbox->id = run->container.id.hex;
     name_host(sandbox);
     sandbox_add_etc_files(sandbox);
     return 0;
 }
 
-static void tell(const char *line)
-{
-    print_notice("%s", line);
-}
-
 static void arrange_tidying(void *context)
 {
     struct run *run = context;
 
-    container_tidy_later(&run->store, &run->container, !run->files.synced);
+    container_tidy_later(&run->store, &run->container, !run->held.files.synced);
 }
 
 /* As opposed to an end that somebody asked for. The loader exits with 127. */
@@ -278,9 +293,29 @@ static bool is_own_failure(int status)
            status == 255;
 }
 
+/* A scheduler ends our background process with us, so nothing is left to that. */
+static int conclude(const struct run *run, struct error *err)
+{
+    const char *lasting = json_get_string(run->container.settings, "saveTo");
+    struct error ignored;
+
+    if (!lasting && !run->job.scheduler && !run->is_rank)
+        return 0;
+    if (lasting)
+        process_override_own_modes();
+
+    int saved = container_conclude(&run->store, &run->container, err);
+    if (saved > 0)
+        print_notice("the store is on scratch space, so what the container wrote is saved in %s",
+                     lasting);
+    if (run->job.scheduler)
+        store_empty_trash(&run->store, &ignored);
+    return saved;
+}
+
 static int run_container(const struct arguments *args, struct error *err)
 {
-    AUTO(run) run = {args, .lock = -1};
+    AUTO(run) run = {args, job_read(), .ranks = -1};
     struct error ignored;
 
     if (prepare(&run, err) < 0)
@@ -289,20 +324,21 @@ static int run_container(const struct arguments *args, struct error *err)
     int status = sandbox_run(&run.sandbox, &(struct supervision){tell, arrange_tidying, &run}, err);
     if (status >= 0 && err->code)
         print_notice("%s", err->text);
-    if (is_own_failure(status) && !err->code && !run.was_pulled)
+    if (is_own_failure(status) && !err->code && !run.held.was_pulled)
         tell_if_unfit(&run);
     if (status < 0 || err->code) { /* it never started, so it holds nothing */
         container_remove(&run.store, &run.container, &ignored);
         container_clear(&run.container);
         store_settle(&run.store, false);
-    } else if (!option_is_set(args, "rm")) {
-        container_finish(&run.container, status);
+        return status;
     }
-    return status;
+    if (!option_is_set(args, "rm"))
+        container_finish(&run.container, status);
+    return conclude(&run, err) < 0 ? -1 : status;
 }
 
 const struct command run_command = {
-    .usage = "IMAGE [COMMAND [ARGUMENT...]]",
+    .usage = "IMAGE|FILE.sqsh [COMMAND [ARGUMENT...]]",
     .description =
         "The container gets every GPU that you may use, and its files in a volume belong\n"
         "to you. The exit status is the command's; 125 means that gpubox failed, 126 that\n"
@@ -310,10 +346,12 @@ const struct command run_command = {
     .examples = "gpubox run --rm ubuntu nvidia-smi\n"
                 "gpubox run --rm -v $PWD:/src -w /src pytorch/pytorch python train.py\n"
                 "gpubox run -it --gpus device=1 -p 127.0.0.1:8888:8888 "
-                "tensorflow/tensorflow:latest-gpu-jupyter\n",
+                "tensorflow/tensorflow:latest-gpu-jupyter\n"
+                "srun -n 8 --gpus-per-task 1 gpubox run --distributed ./train.sqsh python ddp.py\n",
     .options = run_options,
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
+    .command_after = 1,
     .runs_command = true,
     .run = run_container,
 };

@@ -44,6 +44,9 @@ const struct option_spec run_options[] = {
     {"ulimit", 0, "NAME=SOFT[:HARD]", "Set a resource limit"},
     {"ipc", 0, "MODE", "private (the default) or host"},
     {"pid", 0, "MODE", "private (the default) or host"},
+    {"as-rank", 0, NULL,
+     "Be a rank of a parallel job, whatever the launcher says; =false for never"},
+    {"distributed", 0, NULL, "Set RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"},
     {"pull", 0, "WHEN", "missing (the default), always or never"},
     {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
     {"quiet", 'q', NULL, "Show no progress while pulling"},
@@ -218,11 +221,8 @@ static void pass_proxies(struct sandbox *sandbox)
             env_set(&sandbox->env, names[i], getenv(names[i]));
 }
 
-int read_process_options(const struct arguments *args, json_object *config, struct sandbox *sandbox,
-                         struct error *err)
+void read_image_variables(json_object *config, struct sandbox *sandbox)
 {
-    const char *user = option_value(args, "user"),
-               *directory = json_get_string(config, "WorkingDir");
     AUTO(strlist) image_env = {0};
 
     env_set(&sandbox->env, "PATH", DEFAULT_PATH);
@@ -232,6 +232,14 @@ int read_process_options(const struct arguments *args, json_object *config, stru
     for (size_t i = 0; i < image_env.count; i++)
         env_put(&sandbox->env, image_env.items[i]);
     pass_proxies(sandbox);
+}
+
+int read_process_options(const struct arguments *args, json_object *config, bool is_rank,
+                         struct sandbox *sandbox, struct error *err)
+{
+    const char *user = option_value(args, "user"),
+               *directory = json_get_string(config, "WorkingDir");
+
     add_image_volumes(sandbox, json_get(config, "Volumes", json_type_object));
     if (read_each(args, "env-file", sandbox_add_variables_from, sandbox, err) < 0 ||
         read_each(args, "env", sandbox_add_variable, sandbox, err) < 0 ||
@@ -243,5 +251,10 @@ int read_process_options(const struct arguments *args, json_object *config, stru
                                                          : "");
     free(sandbox->directory);
     sandbox->directory = xasprintf("/%s", clean);
-    return sandbox_set_user(sandbox, user ? user : json_get_string(config, "User"), err);
+    if (sandbox_set_user(sandbox, user ? user : json_get_string(config, "User"), err) < 0)
+        return -1;
+
+    /* PMIx lets in only the real user. HOME stays that of the image's, whose packages lie there. */
+    autofree char *real = xasprintf("%u:%u", geteuid(), getegid());
+    return is_rank && !user ? sandbox_set_user(sandbox, real, err) : 0;
 }

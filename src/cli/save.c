@@ -1,81 +1,26 @@
 #include "image/save.h"
 
-#include <fcntl.h>
-#include <signal.h>
-#include <stdio.h>
-#include <sys/stat.h>
-
-#include "base/alloc.h"
 #include "base/cleanup.h"
-#include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/command.h"
-
-static const char *unfinished;
-
-static void give_up(int number)
-{
-    unlink(unfinished);
-    raise(number);
-}
-
-static void remove_if_interrupted(const char *path)
-{
-    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
-    struct sigaction action = {.sa_handler = path ? give_up : SIG_DFL,
-                               .sa_flags = (int)SA_RESETHAND},
-                     old;
-
-    for (size_t i = 0; i < LENGTH(numbers); i++)
-        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &action, NULL);
-    unfinished = path;
-}
-
-/* An older file of that name stays until the new one is whole. */
-static int save_to_file(const struct store *store, const struct strlist *names, const char *path,
-                        struct error *err)
-{
-    autofree char *real = realpath(path, NULL);
-    struct stat st;
-    bool in_place = stat(path, &st) == 0 && !S_ISREG(st.st_mode);
-    char suffix[9];
-
-    random_hex(suffix, sizeof suffix - 1);
-
-    autofree char *draft = xasprintf("%s.%s.tmp", real ? real : path, suffix);
-    autoclose int fd = in_place ? open(path, O_WRONLY | O_CLOEXEC)
-                                : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return fail_errno(err, "cannot write %s", path);
-    process_override_own_modes();
-    remove_if_interrupted(draft);
-
-    int result = save_images(store, names, fd, err);
-    remove_if_interrupted(NULL);
-    if (in_place)
-        return result;
-    if (result == 0 && (close(take_fd(&fd)) < 0 || rename(draft, real ? real : path) < 0))
-        result = fail_errno(err, "cannot write %s", path);
-    if (result < 0)
-        unlink(draft);
-    return result;
-}
+#include "cli/output_file.h"
 
 static int save(const struct arguments *args, struct error *err)
 {
     const char *path = option_value(args, "output");
+    bool to_file = path && !equal(path, "-");
     AUTO(store) store = {0};
+    AUTO(output_file) file = {0};
 
-    if (store_open(&store, err) < 0)
+    if (store_open(&store, err) < 0 || (to_file && output_file_open(&file, path, err) < 0))
         return -1;
-    if (path && !equal(path, "-"))
-        return save_to_file(&store, &args->operands, path, err);
-    if (isatty(STDOUT_FILENO))
+    if (!to_file && isatty(STDOUT_FILENO))
         return fail_usage(err, "name a file with -o, or redirect the output");
     process_override_own_modes();
-    return save_images(&store, &args->operands, STDOUT_FILENO, err);
+    if (save_images(&store, &args->operands, to_file ? file.fd : STDOUT_FILENO, err) < 0)
+        return -1;
+    return to_file ? output_file_finish(&file, err) : 0;
 }
 
 const struct command save_command = {

@@ -10,7 +10,7 @@
 #include "base/cleanup.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "store/store.h"
+#include "store/place.h"
 
 enum {
     FILES_MILLISECONDS = 5000, /* a sleeping laptop GPU takes two seconds to wake */
@@ -77,7 +77,7 @@ static json_object *probe_store(struct exam *exam, const char *unused)
 {
     json_object *store = json_object_new_object();
     struct error problem;
-    autofree char *path = store_choose_path(&problem);
+    autofree char *path = store_choose_path(&(bool){0}, &problem);
     uint64_t room;
 
     (void)exam, (void)unused;

@@ -2,7 +2,7 @@
 #include "base/process.h"
 #include "doctor/host_rules.h"
 #include "doctor/modules.h"
-#include "store/store.h"
+#include "store/place.h"
 
 #define LITTLE_ROOM ((int64_t)2 << 30) /* less than a framework's image */
 

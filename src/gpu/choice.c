@@ -197,6 +197,9 @@ static int choose_named(struct machine *machine, const struct strlist *names, st
     for (size_t i = 0; i < names->count; i++) {
         if (find(machine, choice, names->items[i], &found, err) < 0)
             return -1;
+        if (!covers(choice, found))
+            return fail(err, EPERM, "%s is not among the GPUs that you were given",
+                        names->items[i]);
         add(&named, found);
     }
     replace(choice, &named);
@@ -243,7 +246,7 @@ static void names_from_container(const struct strlist *env, struct strlist *name
 int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const struct strlist *env,
                 struct choice *choice, struct error *err)
 {
-    const char *cuda_list = getenv(CUDA_VARIABLE);
+    const char *cuda_list = wish->assigned ? wish->assigned : getenv(CUDA_VARIABLE);
     AUTO(strlist) names = {0};
 
     if (wish->kind == WISH_DEFAULT)
@@ -258,12 +261,13 @@ int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const stru
                     "-e " CUDA_VARIABLE "=...");
     if (machine->is_wsl)
         return 0;
-    if (wish->kind == WISH_DEVICES)
+    if (wish->kind == WISH_DEVICES && !wish->assigned)
         return choose_named(machine, &names, choice, err);
     if (follow_nvidia_variable(machine, getenv(NVIDIA_VARIABLE), choice, err) < 0 ||
         (cuda_list && follow_cuda_variable(machine, cuda_list, choice, err) < 0))
         return -1;
-    if (wish->kind == WISH_DEFAULT && names.count > 0 && choice->count > 0)
+    if (wish->kind == WISH_DEVICES ||
+        (wish->kind == WISH_DEFAULT && names.count > 0 && choice->count > 0))
         return choose_named(machine, &names, choice, err);
     if (choice->count < (wish->kind == WISH_ALL ? 1 : wish->count))
         return fail(err, ERANGE, "you may use only %zu%s", choice->count,

@@ -10,6 +10,7 @@
 #include "base/tree.h"
 #include "gpu/files.h"
 
+#define IMEX "/dev/nvidia-caps-imex-channels"
 #define MODIFY_NODES "ModifyDeviceFiles: "
 
 /* Nodes that a container gets when its variable is "enabled". */
@@ -80,6 +81,14 @@ int add_mig_control(const struct machine *machine, const char *kind, struct edit
     return 0;
 }
 
+void add_fabric_nodes(const struct machine *machine, struct edit_list *edits)
+{
+    for (size_t i = 0; i < LENGTH(optional_nodes); i++)
+        add_matching(machine, optional_nodes[i].folder, optional_nodes[i].pattern,
+                     optional_nodes[i].folder, edits);
+    add_matching(machine, IMEX, "channel*", IMEX, edits);
+}
+
 void forget_optional_nodes(struct strlist *env)
 {
     for (size_t i = 0; i < LENGTH(optional_nodes); i++)
@@ -104,8 +113,7 @@ static int add_optional(const struct machine *machine, const struct strlist *env
     }
     strlist_split(&channels, listed && !equal(listed, "all") ? listed : "", ",");
     for (size_t i = 0; i < channels.count; i++) {
-        autofree char *node =
-            xasprintf("/dev/nvidia-caps-imex-channels/channel%s", channels.items[i]);
+        autofree char *node = xasprintf(IMEX "/channel%s", channels.items[i]);
         if (!parse_number(channels.items[i], UINT32_MAX, &number) ||
             !add_node(machine, node, edits))
             return fail(err, ENOENT, "NVIDIA_IMEX_CHANNELS: there is no %s", node);

@@ -14,5 +14,7 @@ int add_mig_control(const struct machine *machine, const char *kind, struct edit
                     struct error *err);
 void hide_other_gpus(const struct machine *machine, const struct choice *choice,
                      unsigned capabilities, struct edit_list *edits);
-/* Removes the variables that ask for InfiniBand, GPUDirect and NVSwitch nodes. */
+/* Adds those of the InfiniBand, GPUDirect and NVSwitch nodes that the host has. */
+void add_fabric_nodes(const struct machine *machine, struct edit_list *edits);
+/* Removes the variables that ask for them. */
 void forget_optional_nodes(struct strlist *env);

@@ -77,6 +77,12 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
         return -1;
     if (wish.kind == WISH_NONE)
         return 0;
+    /* That number is HTCondor's word for none. */
+    if (request->assigned && (!*request->assigned || equal(request->assigned, "10000"))) {
+        error_set(err, ENODEV, "%s gave this job none; ask it for one", request->scheduler);
+        return go_without(request, false, false, plan, err);
+    }
+    wish.assigned = request->assigned;
     if (machine_read(&machine, err) < 0)
         return go_without(request, err->code != ENODEV && err->code != EACCES, true, plan, err);
     if (choose_gpus(&machine, &wish, request->env, &choice, err) < 0)
@@ -91,6 +97,20 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
         return go_without(request, true, true, plan, err);
     put_programs_on_path(request->env, plan);
     choice_set_variables(&machine, &choice, request->env, &plan->env);
+    return 0;
+}
+
+int gpu_plan_fabric(const char *sysroot, struct edit_list *edits, struct error *err)
+{
+    static const char *const files[] = {"/etc/nccl.conf",
+                                        "/var/run/nvidia-topologyd/virtualTopology.xml"};
+    AUTO(machine) machine = {0};
+
+    if (machine_open(&machine, sysroot, NULL, err) < 0)
+        return -1;
+    add_fabric_nodes(&machine, edits);
+    for (size_t i = 0; i < LENGTH(files); i++)
+        add_from_host(&machine.host, EDIT_BIND, files[i], files[i], edits);
     return 0;
 }
 

@@ -16,6 +16,7 @@ struct gpu_request {
     const struct strlist *env; /* the container's environment: the image's, then the user's */
     const struct tree *image;  /* the container's files */
     bool skips_compat;
+    const char *scheduler, *assigned; /* its name, and the GPUs that it gave; or NULL */
 };
 
 struct gpu_plan {
@@ -35,4 +36,6 @@ int gpu_plan_fill(struct machine *machine, const struct choice *choice, unsigned
                   const struct gpu_request *request, struct gpu_plan *plan, struct error *err);
 /* What every container needs, whatever its image and its GPUs. No edit tells its loader. */
 int gpu_plan_shared(const struct machine *machine, struct gpu_plan *plan, struct error *err);
+/* Adds what the host has for traffic between ranks: RDMA, GPUDirect, NVSwitch, NCCL's files. */
+int gpu_plan_fabric(const char *sysroot, struct edit_list *edits, struct error *err);
 void gpu_plan_clear(struct gpu_plan *plan);

@@ -25,6 +25,7 @@ struct gpu_wish {
     size_t count;
     struct strlist devices;
     unsigned capabilities;
+    const char *assigned; /* a scheduler's list, beyond which nothing is chosen; or NULL */
 };
 
 /* `gpus` is the option's value, or NULL. */

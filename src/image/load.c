@@ -4,7 +4,9 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "image/archive.h"
+#include "image/unsquash.h"
 #include "layer/layer.h"
+#include "store/one_file.h"
 #include "stream/digest.h"
 
 /* A digest in a name says that a registry has the image, which an archive cannot vouch for. */
@@ -174,6 +176,8 @@ int load_images(struct import *import, int fd, struct strlist *loaded, struct er
     AUTO(image_archive) archive = {0};
     AUTO(buffer) text = {0};
 
+    if (is_squashfs(fd))
+        return load_squashfs(import, fd, loaded, err);
     if (image_archive_open(&archive, import, fd, err) < 0)
         return -1;
 

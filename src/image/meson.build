@@ -5,5 +5,6 @@ heavy_sources += files(
   'manifest.c',
   'save.c',
   'transfer.c',
+  'unsquash.c',
   'verify.c',
 )

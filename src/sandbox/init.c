@@ -118,8 +118,10 @@ static int reap(struct init *init, int signals)
     struct signalfd_siginfo signal;
     int status;
 
-    /* From inside, a signal to PID 1 is meant for the command. */
-    if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD)
+    /* From inside, a signal to PID 1 is meant for the command. A scheduler signals every process.
+     */
+    if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD &&
+        !init->sandbox->shares_pids)
         kill(init->command.pid, (int)signal.ssi_signo);
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         switches_observe(&init->switches, pid, status);
@@ -178,7 +180,7 @@ _Noreturn void init_main(const struct sandbox *sandbox, int supervisor, bool cal
 
     int signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
     bool ready = set_up(&init, &err) == 0;
-    close_other_fds((int[]){supervisor, signals}, 2);
+    close_other_fds((int[]){supervisor, signals, sandbox->kept_fd}, 3);
     if (ready)
         rename_process();
     if (ready && command_start(sandbox, caller_is_root, &init.command, &err) == 0) {

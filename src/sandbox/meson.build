@@ -9,6 +9,7 @@ filter_maker = executable(
 core_sources += custom_target(output: 'filter_programs.h', command: filter_maker, capture: true)
 core_sources += files(
   'command.c',
+  'common_identity.c',
   'etc.c',
   'generated.c',
   'identity.c',
@@ -23,6 +24,7 @@ core_sources += files(
   'reaper.c',
   'root.c',
   'spec.c',
+  'squash.c',
   'supervisor.c',
   'switch_user.c',
   'terminal.c',

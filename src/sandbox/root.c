@@ -25,8 +25,7 @@ static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, 
                   "userxattr,volatile,xino=on,upperdir=%d/upper,workdir=%d/work,lowerdir=%d",
                   container, container, layer);
     for (size_t i = sandbox->layers->count; i-- > 0;) {
-        autofree char *tree = xasprintf("layers/%s/tree", sandbox->layers->items[i]);
-        tree_add_lower(&layers, openat(store, tree, O_PATH | O_CLOEXEC));
+        tree_add_lower(&layers, openat(store, sandbox->layers->items[i], O_PATH | O_CLOEXEC));
         buffer_printf(&options, ":%d", layers.layers[layers.count - 1]);
     }
     if (mount("overlay", name_in(scratch, "root").text, "overlay", MS_NODEV, options.data) < 0)

@@ -48,7 +48,7 @@ struct resource_limit {
 struct sandbox {
     /* Not owned. */
     const struct tree *image;
-    const struct strlist *layers; /* the keys of the image's layers, the lowest first */
+    const struct strlist *layers; /* the image's directories below the store, the lowest first */
     const char *store;            /* its path */
     const char *id;               /* of the container */
 
@@ -69,6 +69,8 @@ struct sandbox {
     size_t port_count;
     struct strlist extra_hosts; /* lines for /etc/hosts */
     bool shares_ipc, shares_pids;
+    bool shares_identity; /* it stays in the supervisor's user namespace; see common_identity.h */
+    int kept_fd;          /* an inherited descriptor that the command gets, if above 2 */
 
     struct resource_limit *limits;
     size_t limit_count;

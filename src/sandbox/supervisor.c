@@ -41,14 +41,14 @@ static void supervisor_clear(struct supervisor *supervisor)
 
 /* Only outside the user namespace can root raise a hard limit. Anyone else gets what there is,
  * since the usual `--ulimit memlock=-1` must not stop a pasted command. */
-static void make_room_for_limits(const struct supervisor *supervisor)
+void sandbox_make_room(struct sandbox *sandbox, void (*tell)(const char *line))
 {
     struct rlimit own;
 
     if (getrlimit(RLIMIT_MEMLOCK, &own) == 0) /* for pinned buffers and InfiniBand */
         setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){own.rlim_max, own.rlim_max});
-    for (size_t i = 0; i < supervisor->sandbox->limit_count; i++) {
-        struct resource_limit *limit = &supervisor->sandbox->limits[i];
+    for (size_t i = 0; i < sandbox->limit_count; i++) {
+        struct resource_limit *limit = &sandbox->limits[i];
         struct rlimit *wanted = &limit->value;
 
         if (getrlimit((unsigned)limit->resource, &own) < 0 || wanted->rlim_max <= own.rlim_max ||
@@ -62,17 +62,17 @@ static void make_room_for_limits(const struct supervisor *supervisor)
         autofree char *line = xasprintf(
             "--ulimit %s is held to your hard limit, %llu; /etc/security/limits.conf sets it",
             limit->name, (unsigned long long)own.rlim_max);
-        supervisor->hooks->tell(line);
+        tell(line);
     }
 }
 
 static int start_init(struct supervisor *supervisor, struct error *err)
 {
     const struct sandbox *sandbox = supervisor->sandbox;
-    unsigned long namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWUTS |
-                               (sandbox->shares_pids ? 0 : CLONE_NEWPID) |
-                               (sandbox->shares_ipc ? 0 : CLONE_NEWIPC) |
-                               (sandbox->network == NETWORK_HOST ? 0 : CLONE_NEWNET);
+    unsigned long namespaces =
+        CLONE_NEWNS | CLONE_NEWUTS | (sandbox->shares_identity ? 0 : CLONE_NEWUSER) |
+        (sandbox->shares_pids ? 0 : CLONE_NEWPID) | (sandbox->shares_ipc ? 0 : CLONE_NEWIPC) |
+        (sandbox->network == NETWORK_HOST ? 0 : CLONE_NEWNET);
     bool caller_is_root = geteuid() == 0;
     int ends[2];
     sigset_t all;
@@ -95,6 +95,8 @@ static int start_init(struct supervisor *supervisor, struct error *err)
                                                   : explain_blocked_namespaces(errno, err);
     if ((supervisor->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return fail_errno(err, "cannot start the container");
+    if (sandbox->shares_identity)
+        return 0;
     return map_identity(supervisor->init, sandbox->uid, sandbox->gid, caller_is_root, err);
 }
 
@@ -177,7 +179,6 @@ int sandbox_run(struct sandbox *sandbox, const struct supervision *supervision, 
     AUTO(supervisor)
     supervisor = {sandbox, supervision, .socket = -1, .signals = -1, .relay.master = -1};
 
-    make_room_for_limits(&supervisor);
     if (network_check_ports(sandbox, err) < 0 || start_init(&supervisor, err) < 0)
         return -1;
     send_to_init(&supervisor, MESSAGE_GO_ON, 0);

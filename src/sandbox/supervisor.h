@@ -11,6 +11,9 @@ struct supervision {
     void *context;
 };
 
+/* Raises the hard limits that the container needs. It comes first, before any namespace. */
+void sandbox_make_room(struct sandbox *sandbox, void (*tell)(const char *line));
+
 /* Runs a container to its end, and returns its exit status. If gpubox itself fails, that is -1; if
  * the command cannot be run, it is 126 or 127, and `err` has a code too. No other thread may run,
  * and signals stay blocked afterwards. */

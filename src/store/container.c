@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -11,7 +10,6 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "store/item.h"
 
@@ -43,7 +41,7 @@ bool container_is_abandoned(const struct container *container)
 }
 
 /* A container whose settings a power cut took still counts: its files may be there. */
-static bool read_container(const struct store *store, const char *id, struct container *container)
+bool container_read(const struct store *store, const char *id, struct container *container)
 {
     autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
     struct error ignored;
@@ -82,7 +80,7 @@ static int claim_name(const struct store *store, const char *name, const char *i
 
     autofree char *owner_id = link_read(store->dir, link);
     AUTO(container) owner = {0};
-    if (owner_id && read_container(store, owner_id, &owner) && !container_is_abandoned(&owner))
+    if (owner_id && container_read(store, owner_id, &owner) && !container_is_abandoned(&owner))
         return fail(err, EEXIST, "a container is already named %s; remove it with 'gpubox rm %s'",
                     name, name);
     if ((owner_id && unlinkat(store->dir, link, 0) < 0) || symlinkat(id, store->dir, link) < 0)
@@ -179,28 +177,6 @@ int container_remove(const struct store *store, const struct container *containe
     return store_discard(store, item_path(CONTAINERS, container->id.hex).text, err);
 }
 
-void container_tidy_later(const struct store *store, const struct container *container, bool sync)
-{
-    struct container ended = {0};
-    struct error ignored;
-
-    if (!process_fork_background(&store->dir, 1))
-        return;
-    prctl(PR_SET_NAME, "gpubox-tidy");
-    if (sync)
-        store_settle(store, true);
-
-    int dir = openat(store->dir, item_path(CONTAINERS, container->id.hex).text, O_RDONLY);
-    bool exists = TEMP_FAILURE_RETRY(flock(dir, LOCK_SH)) == 0 &&
-                  read_container(store, container->id.hex, &ended);
-    bool kept = exists && !container_is_abandoned(&ended);
-    close_fd(&dir);
-    if (exists && !kept)
-        container_remove(store, &ended, &ignored);
-    store_settle(store, kept);
-    _exit(0);
-}
-
 int container_find(const struct store *store, const char *text, struct container *container,
                    struct error *err)
 {
@@ -212,7 +188,7 @@ int container_find(const struct store *store, const char *text, struct container
 
     autofree char *link = name_link(text);
     autofree char *named = link_read(store->dir, link);
-    if (named && read_container(store, named, container))
+    if (named && container_read(store, named, container))
         return 0;
     if (directory_list(store->dir, CONTAINERS, &ids, err) < 0)
         return -1;
@@ -223,7 +199,7 @@ int container_find(const struct store *store, const char *text, struct container
             return fail(err, EINVAL, "%s fits several containers; give more of the id", text);
         found = ids.items[i];
     }
-    if (!found || !read_container(store, found, container))
+    if (!found || !container_read(store, found, container))
         return fail(err, ENOENT, "there is no container %s; 'gpubox ps -a' lists those there are",
                     text);
     return 0;
@@ -253,7 +229,7 @@ int container_list_read(const struct store *store, struct container_list *list, 
         return -1;
     for (size_t i = 0; i < ids.count; i++) {
         struct container container;
-        if (read_container(store, ids.items[i], &container))
+        if (container_read(store, ids.items[i], &container))
             *array_append(list->items, list->count) = container;
     }
     if (list->count > 0)

@@ -20,10 +20,6 @@ struct container {
  * takes a reference to them. The caller holds the store's lock. */
 int container_create(const struct store *store, const struct image *image, json_object *settings,
                      struct container *container, struct error *err);
-/* Starts a process that waits for the supervisor to end, however it does. It then deletes the
- * container if that is due, and else brings its files to the disk; with `sync`, the store's anyway.
- */
-void container_tidy_later(const struct store *store, const struct container *container, bool sync);
 /* Records the command's exit status. */
 void container_finish(const struct container *container, int exit_status);
 /* Kills a running container, and waits until it has stopped. */
@@ -31,6 +27,8 @@ int container_kill(const struct store *store, const struct container *container,
 /* Moves the container to the trash and frees its name. */
 int container_remove(const struct store *store, const struct container *container,
                      struct error *err);
+/* False if there is none with that whole id. */
+bool container_read(const struct store *store, const char *id, struct container *container);
 /* Finds a container by its name or by the start of its id. */
 int container_find(const struct store *store, const char *text, struct container *container,
                    struct error *err);

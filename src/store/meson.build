@@ -4,9 +4,12 @@ core_sources += files(
   'image.c',
   'item.c',
   'names.c',
+  'one_file.c',
+  'place.c',
   'platform.c',
   'reference.c',
   'store.c',
   'usage.c',
   'volume.c',
+  'written.c',
 )

@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <sys/xattr.h>
 
 #include "base/alloc.h"
@@ -13,66 +12,10 @@
 #include "base/file.h"
 #include "base/remove.h"
 #include "base/text.h"
-
-#define CHOOSE_ANOTHER "set GPUBOX_STORE to a directory on a local disk (ext4, XFS, Btrfs)"
+#include "store/place.h"
 
 static const char *const areas[] = {"container-names", "containers", "drafts", "images",
                                     "layers",          "names",      "trash",  "volumes"};
-
-/* File systems that cannot be an overlay's writable layer. */
-static const struct {
-    uint32_t magic;
-    const char *name;
-} unfit_file_systems[] = {
-    {0x6969, "NFS"},           {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
-    {0x19830326, "BeeGFS"},    {0x00c36400, "Ceph"},   {0x5346414f, "AFS"},
-    {0xff534d42, "CIFS"},      {0xfe534d42, "SMB"},    {0x01021997, "9p"},
-    {0x65735546, "FUSE"},      {0x4d44, "FAT"},        {0x2011bab0, "exFAT"},
-    {0x794c7630, "overlayfs"}, {0xf15f, "eCryptfs"},   {0x858458f6, "ramfs"},
-};
-
-char *store_choose_path(struct error *err)
-{
-    const char *chosen = getenv("GPUBOX_STORE"), *data = getenv("XDG_DATA_HOME");
-    const char *home = getenv("HOME");
-
-    if (!is_empty(chosen))
-        return xstrdup(chosen);
-    if (data && *data == '/')
-        return xasprintf("%s/gpubox", data);
-    if (!is_empty(home))
-        return xasprintf("%s/.local/share/gpubox", home);
-    error_set(err, ENOENT, "there is no HOME to keep images in; " CHOOSE_ANOTHER);
-    return NULL;
-}
-
-bool store_is_unfit_type(const char *type)
-{
-    for (size_t i = 0; i < LENGTH(unfit_file_systems); i++)
-        if (strncasecmp(type, unfit_file_systems[i].name, strlen(unfit_file_systems[i].name)) == 0)
-            return true;
-    return false;
-}
-
-int store_check_place(const char *path, uint64_t *room, struct error *err)
-{
-    autofree char *existing = xasprintf("%s%s", *path == '/' ? "/" : "./", path);
-    struct statfs fs;
-
-    while (statfs(existing, &fs) < 0) {
-        char *slash = strrchr(existing, '/');
-        if (errno != ENOENT || !slash)
-            return fail_errno(err, "cannot reach the store %s", path);
-        *slash = '\0';
-    }
-    for (size_t i = 0; i < LENGTH(unfit_file_systems); i++)
-        if ((uint32_t)fs.f_type == unfit_file_systems[i].magic)
-            return fail(err, ENOTSUP,
-                        "the store %s is on %s, which cannot hold containers; " CHOOSE_ANOTHER,
-                        path, unfit_file_systems[i].name);
-    *room = fs.f_bavail * (uint64_t)fs.f_frsize;
-    return 0;
-}
 
 /* We delete things in a store, so it must not be a directory with somebody's files in it. What an
  * interrupted start left there does not count. */
@@ -97,6 +40,14 @@ static int check_unused(const struct store *store, struct error *err)
     return 0;
 }
 
+static int make_areas(const struct store *store, struct error *err)
+{
+    for (size_t i = 0; i < LENGTH(areas); i++)
+        if (make_directories(store->dir, areas[i], 0700, err) < 0)
+            return fail_within(err, "the store %s", store->path);
+    return 0;
+}
+
 static int initialise(const struct store *store, struct error *err)
 {
     autoclose int lock = store_lock(store, LOCK_EX, err);
@@ -105,18 +56,18 @@ static int initialise(const struct store *store, struct error *err)
         return -1;
     if (faccessat(store->dir, "format", F_OK, 0) == 0)
         return 0;
-    if (check_unused(store, err) < 0)
+    /* A purge takes this file too; and nodes that use scratch keep volumes in the usual place. */
+    if (!store->is_scratch && !is_empty(getenv("GPUBOX_STORE")) && check_unused(store, err) < 0)
         return -1;
     if (fsetxattr(lock, "user.gpubox", "", 0, 0) < 0)
         return fail(err, ENOTSUP, "the store %s cannot hold extended attributes (%s); %s",
-                    store->path, strerror(errno), CHOOSE_ANOTHER);
+                    store->path, strerror(errno), CHOOSE_ANOTHER_STORE);
     /* An inherited ACL or setgid bit would show on every file of every image. */
     fremovexattr(lock, "system.posix_acl_default");
     if (fchmod(lock, 0700) < 0)
         return fail_errno(err, "cannot make the store %s private", store->path);
-    for (size_t i = 0; i < LENGTH(areas); i++)
-        if (make_directories(store->dir, areas[i], 0700, err) < 0)
-            return fail_within(err, "the store %s", store->path);
+    if (make_areas(store, err) < 0)
+        return -1;
 
     autofree char *format = xasprintf("%d\n", STORE_FORMAT);
     return file_replace(store->dir, "format", format, strlen(format), 0600, err);
@@ -141,7 +92,7 @@ static int check_format(const struct store *store, struct error *err)
 
 int store_open(struct store *store, struct error *err)
 {
-    autofree char *path = store_choose_path(err);
+    autofree char *path = store_choose_path(&store->is_scratch, err);
     struct stat st;
 
     if (!path || store_check_place(path, &(uint64_t){0}, err) < 0 ||
@@ -158,7 +109,9 @@ int store_open(struct store *store, struct error *err)
                     path, st.st_uid);
     if (faccessat(store->dir, "format", F_OK, 0) < 0 && initialise(store, err) < 0)
         return -1;
-    return check_format(store, err);
+    if (check_format(store, err) < 0)
+        return -1;
+    return store->is_scratch ? make_areas(store, err) : 0;
 }
 
 void store_clear(struct store *store)
@@ -175,6 +128,16 @@ int store_lock(const struct store *store, int operation, struct error *err)
     if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, operation)) < 0)
         return fail_errno(err, "cannot lock the store %s", store->path);
     return take_fd(&lock);
+}
+
+int store_take_turn(const struct store *store, const char *subject, struct error *err)
+{
+    autoclose int file = openat(store->dir, "format", O_RDWR | O_CLOEXEC);
+    struct flock byte = {F_WRLCK, SEEK_SET, (off_t)(text_hash(subject) >> 2), 1};
+
+    if (file < 0 || TEMP_FAILURE_RETRY(fcntl(file, F_OFD_SETLKW, &byte)) < 0)
+        return fail_errno(err, "cannot lock the store %s", store->path);
+    return take_fd(&file);
 }
 
 int store_discard(const struct store *store, const char *path, struct error *err)

@@ -14,15 +14,8 @@ enum {
 struct store {
     char *path; /* absolute; NULL until it is open */
     int dir;
+    bool is_scratch; /* any of its files may be purged */
 };
-
-/* Where the caller's store is, or would be. */
-char *store_choose_path(struct error *err);
-/* Judges the file system that holds `path`, or that would hold it, and says how much room it has.
- */
-int store_check_place(const char *path, uint64_t *room, struct error *err);
-/* The same judgement, of a type in /proc/mounts. */
-bool store_is_unfit_type(const char *type);
 
 /* Opens the caller's store, and makes it if there is none. */
 int store_open(struct store *store, struct error *err);
@@ -32,6 +25,9 @@ void store_clear(struct store *store);
  * name, an image, a container) takes it with LOCK_SH, and whoever removes what nothing refers to
  * takes it with LOCK_EX. Nobody holds it for long. */
 int store_lock(const struct store *store, int operation, struct error *err);
+
+/* Waits until nobody else is busy with `subject`. The turn lasts until the descriptor is closed. */
+int store_take_turn(const struct store *store, const char *subject, struct error *err);
 
 /* Takes `path` out of the store at once, by moving it to the trash. */
 int store_discard(const struct store *store, const char *path, struct error *err);

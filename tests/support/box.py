@@ -50,13 +50,13 @@ def is_alive(marker):
 
 
 class Namespaces:
-    """A mount and a network namespace of a test's own. It needs root."""
+    """Mount, network and UTS namespaces of a test's own. It needs root."""
 
     def __init__(self):
-        command = ["unshare", "--mount", "--net", "sh", "-c", "echo; exec cat"]
+        command = ["unshare", "--mount", "--net", "--uts", "sh", "-c", "echo; exec cat"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.process.stdout.readline()
-        self.prefix = ["nsenter", f"-t{self.process.pid}", "--mount", "--net"]
+        self.prefix = ["nsenter", f"-t{self.process.pid}", "--mount", "--net", "--uts"]
         self.sh("ip link set lo up")
 
     def sh(self, script):
@@ -121,11 +121,11 @@ class Box:
         areas = [area for area in self.store.iterdir() if area.is_dir()]
         return sorted(f"{area.name}/{name}" for area in areas for name in os.listdir(area))
 
-    def start(self, *args, env=None, **options):
-        """Starts gpubox and returns the Popen."""
+    def start(self, *args, env=None, program=None, **options):
+        """Starts gpubox, or the words of `program` in its place, and returns the Popen."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [*self.prefix, self.program, *map(str, args)],
+            [*self.prefix, *([self.program] if program is None else program), *map(str, args)],
             **{**pipes, "text": True, **self.process_options(env), **options},
         )
 
@@ -141,6 +141,10 @@ class Box:
         assert "Sanitizer" not in str(err) and "runtime error:" not in str(err), err
         assert status in (None, process.returncode), f"exit {process.returncode}: {err}"
         return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def host(self, *command, **options):
+        """The same for another program."""
+        return self(*command, program=[], **options)
 
     def json(self, *args, **options):
         return json.loads(self(*args, **options).stdout)

@@ -99,8 +99,8 @@ class Host:
             self.write(f"{folder}/{name}", f"DeviceFileMinor: {capability + offset}\n")
             self.node(f"nvidia-caps/nvidia-cap{capability + offset}")
 
-    def install_mocks(self):
+    def install_mocks(self, build=BUILD):
         """Real libraries in place of libcuda and NVML; see mocks/."""
         for name in ["libcuda", "libnvidia-ml"]:
             target = self.root / self.libraries / f"{name}.so.{self.version}"
-            shutil.copy(BUILD / "tests" / f"{name}-mock.so", target)
+            shutil.copy(build / "tests" / f"{name}-mock.so", target)

@@ -1,5 +1,6 @@
 """Large images, made from this machine's own files and kept on the disk between runs."""
 
+import fcntl
 import glob
 import hashlib
 import io
@@ -14,6 +15,7 @@ from pathlib import Path
 from support.images import LAYER_TYPE, busybox_tar, make_config, make_manifest
 
 WORK = Path(os.environ.get("GPUBOX_WORK", "/var/tmp/gpubox-work"))
+SKELETON = ["/bin", "/lib", "/lib64", "/sbin", "/tmp", "/etc/passwd"]
 
 
 def copy_and_hash(source, target, digest):
@@ -30,8 +32,10 @@ class RealLayer:
         WORK.mkdir(parents=True, exist_ok=True)
         self.path = WORK / f"{name}.tar.gz"
         facts = WORK / f"{name}.json"
-        if not facts.exists():
-            facts.write_text(json.dumps(self.pack(open_tar)))
+        with open(WORK / f"{name}.lock", "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            if not facts.exists():
+                facts.write_text(json.dumps(self.pack(open_tar)))
         self.digest, self.diff_id = json.loads(facts.read_text())
         self.size = self.path.stat().st_size
 
@@ -109,6 +113,13 @@ def system_layer(name, packages, patterns):
     return RealLayer(name, open_tar)
 
 
+def mpi_layer(kind):
+    """The distribution's libraries of openmpi or mpich."""
+    listed = subprocess.check_output(["dpkg-query", "-W", "-f", "${Package} ", f"lib{kind}[0-9]*"])
+    packages = ["dash", "coreutils", *listed.decode().split(), f"{kind}-common"]
+    return system_layer(kind, packages, [*SKELETON, f"/usr/lib/*/{kind}/lib/lib*.so*"])
+
+
 def push_layers(registry, name, layers, **settings):
     """Returns the name to pull."""
     config = make_config([layer.diff_id for layer in layers], settings)
@@ -128,7 +139,8 @@ def push_framework_image(registry):
         "system",
         ["base-files", "bash", "coreutils", "dash", "g++", "libc-bin", "python3", "python3-dev"],
         [
-            *["/bin", "/lib", "/lib64", "/sbin", "/tmp", "/etc/ld.so.cache", "/etc/passwd"],
+            *SKELETON,
+            "/etc/ld.so.cache",
             *["/etc/alternatives/*", "/usr/bin/cc", "/usr/bin/c++", "/usr/local/cuda"],
             *["/usr/local/cuda/bin/ptxas", "/usr/local/cuda/nvvm/libdevice/*"],
             *[f"/usr/lib/*/lib{name}.so*" for name in ("EGL", "GLdispatch", "GLESv2")],

@@ -1,0 +1,67 @@
+#include "cli/output_file.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+
+static const char *unfinished;
+
+static void give_up(int number)
+{
+    unlink(unfinished);
+    raise(number);
+}
+
+static void remove_if_interrupted(const char *path)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    struct sigaction action = {.sa_handler = path ? give_up : SIG_DFL,
+                               .sa_flags = (int)SA_RESETHAND},
+                     old;
+
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+    unfinished = path;
+}
+
+int output_file_open(struct output_file *file, const char *path, struct error *err)
+{
+    char *real = realpath(path, NULL), suffix[9];
+    struct stat st;
+
+    *file = (struct output_file){real ? real : xstrdup(path)};
+    random_hex(suffix, sizeof suffix - 1);
+    if (stat(path, &st) < 0 || S_ISREG(st.st_mode))
+        file->draft = xasprintf("%s.%s.tmp", file->path, suffix);
+    file->fd = file->draft ? open(file->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+                           : open(path, O_WRONLY | O_CLOEXEC);
+    if (file->fd < 0)
+        return fail_errno(err, "cannot write %s", path);
+    remove_if_interrupted(file->draft);
+    return 0;
+}
+
+int output_file_finish(struct output_file *file, struct error *err)
+{
+    if (close(take_fd(&file->fd)) < 0 || (file->draft && rename(file->draft, file->path) < 0))
+        return fail_errno(err, "cannot write %s", file->path);
+    return 0;
+}
+
+void output_file_clear(struct output_file *file)
+{
+    if (!file->path)
+        return;
+    remove_if_interrupted(NULL);
+    close_fd(&file->fd);
+    if (file->draft)
+        unlink(file->draft);
+    free(file->draft);
+    free(file->path);
+}

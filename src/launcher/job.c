@@ -1,0 +1,120 @@
+#include "launcher/job.h"
+
+#include <limits.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+
+/* The innermost first: torchrun may run under mpirun, and that under srun. Each size is one that
+ * only a task has. A batch script and an salloc shell have SLURM_NTASKS, and are no ranks. */
+static const struct {
+    enum launcher launcher;
+    const char *sign; /* one more variable that must be set */
+    const char *rank, *size, *local_rank, *local_size;
+} launchers[] = {
+    {LAUNCHER_TORCHRUN, "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE"},
+    {LAUNCHER_OPEN_MPI, NULL, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {LAUNCHER_PMI, NULL, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {LAUNCHER_OTHER, NULL, "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
+     "HOROVOD_LOCAL_SIZE"},
+    {LAUNCHER_SLURM, NULL, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    {LAUNCHER_OTHER, NULL, "_CONDOR_PROCNO", "_CONDOR_NPROCS"},
+    {LAUNCHER_OTHER, NULL, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+};
+
+static bool read_number(const char *name, unsigned *number)
+{
+    const char *text = name ? getenv(name) : NULL;
+    uint64_t value;
+
+    if (!text || !parse_number(text, INT_MAX, &value))
+        return false;
+    *number = (unsigned)value;
+    return true;
+}
+
+/* The list reads "4(x2),3" for two nodes with four tasks and then one with three. */
+static unsigned slurm_tasks_here(void)
+{
+    const char *list = getenv("SLURM_STEP_TASKS_PER_NODE");
+    AUTO(strlist) runs = {0};
+    unsigned node = 0;
+
+    strlist_split(&runs, list && read_number("SLURM_NODEID", &node) ? list : "", ",");
+    for (size_t i = 0, seen = 0; i < runs.count; i++) {
+        const char *times = strstr(runs.items[i], "(x");
+
+        if ((seen += times ? strtoul(times + 2, NULL, 10) : 1) > node)
+            return (unsigned)strtoul(runs.items[i], NULL, 10);
+    }
+    return 0;
+}
+
+static void read_launcher(struct job *job)
+{
+    for (size_t i = 0; i < LENGTH(launchers); i++) {
+        unsigned rank, size;
+
+        if ((launchers[i].sign && !getenv(launchers[i].sign)) ||
+            !read_number(launchers[i].rank, &rank) || !read_number(launchers[i].size, &size) ||
+            (size == 1 && launchers[i].launcher == LAUNCHER_SLURM))
+            continue;
+        job->launcher = launchers[i].launcher;
+        job->rank = rank;
+        job->size = size;
+        if (read_number(launchers[i].local_rank, &job->local_rank) &&
+            job->launcher != LAUNCHER_SLURM) {
+            read_number(launchers[i].local_size, &job->local_size);
+        } else if (read_number("SLURM_LOCALID", &job->local_rank)) {
+            job->local_size = slurm_tasks_here();
+        }
+        return;
+    }
+}
+
+struct job job_read(void)
+{
+    struct job job = {.size = 1};
+
+    job.returns_only_files = getenv("_CONDOR_SCRATCH_DIR");
+    job.scheduler = job.returns_only_files ? "HTCondor" : getenv("SLURM_JOB_ID") ? "Slurm" : NULL;
+    if (job.scheduler) {
+        const char *listed = getenv("CUDA_VISIBLE_DEVICES");
+
+        listed = listed ? listed : getenv("_CONDOR_AssignedGPUs");
+        job.assigned_gpus = listed ? listed : "";
+    }
+    read_launcher(&job);
+    return job;
+}
+
+int job_socket(void)
+{
+    unsigned fd;
+
+    return read_number("PMI_FD", &fd) ? (int)fd : -1;
+}
+
+static const char *or_empty(const char *name)
+{
+    return getenv(name) ? getenv(name) : "";
+}
+
+/* A script may stand between the launcher and us, so our parent is the last resort. */
+char *job_tag(const struct job *job)
+{
+    struct ucred launcher = {.pid = getppid()};
+
+    if (job->launcher == LAUNCHER_OPEN_MPI && getenv("PMIX_NAMESPACE"))
+        return xstrdup(getenv("PMIX_NAMESPACE"));
+    if (job->launcher != LAUNCHER_TORCHRUN && getenv("SLURM_STEP_ID"))
+        return xasprintf("%s.%s", or_empty("SLURM_JOB_ID"), getenv("SLURM_STEP_ID"));
+    if (getenv("MASTER_PORT"))
+        return xasprintf("%s:%s", or_empty("MASTER_ADDR"), getenv("MASTER_PORT"));
+    getsockopt(job_socket(), SOL_SOCKET, SO_PEERCRED, &launcher, &(socklen_t){sizeof launcher});
+    return xasprintf("process %d", launcher.pid);
+}

@@ -1,0 +1,10 @@
+/* Whether an image's MPI understands the launcher. One that does not says nothing: each process
+ * takes itself for rank 0 of 1, and the job ends well with a wrong result. */
+#pragma once
+
+#include "base/tree.h"
+#include "launcher/job.h"
+
+/* `env` is the container's. An image with no MPI where its loader looks passes. */
+int check_mpi(const struct job *job, const struct tree *image, const struct strlist *env,
+              struct error *err);

@@ -1,0 +1,187 @@
+#include "launcher/submit.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+
+/* The job's directory is the container's, at the same path. The user's words stay arguments. */
+#define RUN_BUNDLE                                                                                 \
+    "mkdir .gpubox && tar -xzf \"$0\" -C .gpubox && "                                              \
+    "exec .gpubox/gpubox/bin/gpubox run --network host -v \"$PWD:$PWD\" -w \"$PWD\" \"$@\""
+
+void submission_clear(struct submission *job)
+{
+    strlist_clear(&job->command);
+    strlist_clear(&job->inputs);
+    strlist_clear(&job->outputs);
+}
+
+static uint64_t mebibytes(uint64_t bytes)
+{
+    return (bytes + (1 << 20) - 1) >> 20;
+}
+
+/* Quotes are doubled. A '$' stands outside the quotes, so what follows it can make no macro. */
+static void print_argument(struct buffer *out, const char *word)
+{
+    bool is_open = false, is_plain = !strpbrk(word, " \t'$");
+
+    for (const char *next = word; *next; next++) {
+        if (!is_plain && is_open == (*next == '$'))
+            buffer_add(out, "'", 1), is_open = !is_open;
+        if (*next == '$')
+            buffer_printf(out, "$(DOLLAR)");
+        else
+            buffer_printf(out, "%c%.*s", *next, *next == '\'' || *next == '"', next);
+    }
+    buffer_printf(out, "%s", is_open ? "'" : *word ? "" : "''");
+}
+
+static int print_arguments(struct buffer *out, const struct strlist *words, struct error *err)
+{
+    buffer_printf(out, "arguments = \"");
+    for (size_t i = 0; i < words->count; i++) {
+        if (strpbrk(words->items[i], "\r\n"))
+            return fail(err, EINVAL,
+                        "HTCondor cannot pass an argument with a line break; put it in a script");
+        buffer_printf(out, "%s", i ? " " : "");
+        print_argument(out, words->items[i]);
+    }
+    buffer_printf(out, "\"\n");
+    return 0;
+}
+
+static int print_files(struct buffer *out, const char *key, const struct strlist *files,
+                       struct error *err)
+{
+    autofree char *list = strlist_join(files, ", ");
+
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = files->items[i];
+
+        if (!*name || strpbrk(name, ",$\"\\\t\r\n") || *name == ' ' || ends_with(name, " "))
+            return fail(err, EINVAL,
+                        "HTCondor cannot transfer '%s': a name may not be empty, start or end in a "
+                        "space, or hold a comma, '$', '\"' or '\\'",
+                        name);
+    }
+    if (files->count > 0)
+        buffer_printf(out, "%s = %s\n", key, list);
+    return 0;
+}
+
+static void print_requests(const struct submission *job, struct buffer *out)
+{
+    buffer_printf(out,
+                  "\nrequest_cpus = %" PRIu64 "\nrequest_memory = %" PRIu64 "MB\n"
+                  "request_disk = %" PRIu64 "MB\nrequest_gpus = %" PRIu64 "\n",
+                  job->cpus, mebibytes(job->memory), mebibytes(job->disk), job->gpus);
+    if (job->gpus == 0)
+        return;
+    if (job->least_capability)
+        buffer_printf(out, "gpus_minimum_capability = %s\n", job->least_capability);
+    if (job->most_capability)
+        buffer_printf(out, "gpus_maximum_capability = %s\n", job->most_capability);
+    if (job->least_cuda)
+        buffer_printf(out,
+                      "# Driver %s or later; HTCondor counts drivers by their CUDA.\n"
+                      "require_gpus = DriverVersion >= %s\n",
+                      job->least_driver, job->least_cuda);
+    if (job->job_length)
+        buffer_printf(out, "+WantGPULab = true\n+GPUJobLength = \"%s\"\n", job->job_length);
+}
+
+int format_for_htcondor(const struct submission *job, struct buffer *out, struct error *err)
+{
+    AUTO(strlist) words = {0};
+    AUTO(strlist) inputs = {0};
+
+    if (job->bundle) {
+        buffer_printf(out, "universe = vanilla\nexecutable = /bin/sh\n");
+        strlist_add(&words, "-c");
+        strlist_add(&words, RUN_BUNDLE);
+        strlist_add(&words, path_name(job->bundle));
+        strlist_adopt(&words, xasprintf("./%s", path_name(job->image)));
+        strlist_add(&inputs, job->bundle);
+        strlist_adopt(&inputs, job->staging ? path_join(job->staging, path_name(job->image))
+                                            : xstrdup(job->image));
+    } else { /* HTCondor would look for a bare name in the job's directory, and env on PATH */
+        buffer_printf(out,
+                      "universe = container\ncontainer_image = docker://%s\n"
+                      "executable = /usr/bin/env\n",
+                      job->image);
+        strlist_add(&words, "--");
+    }
+    strlist_extend(&words, &job->command);
+    strlist_extend(&inputs, &job->inputs);
+    buffer_printf(out, "transfer_executable = false\n");
+    if (print_arguments(out, &words, err) < 0)
+        return -1;
+    buffer_printf(out, "\nshould_transfer_files = YES\nwhen_to_transfer_output = ON_EXIT\n");
+    if (print_files(out, "transfer_input_files", &inputs, err) < 0 ||
+        print_files(out, "transfer_output_files", &job->outputs, err) < 0)
+        return -1;
+    buffer_printf(out, "output = job-$(Cluster).$(Process).out\n"
+                       "error = job-$(Cluster).$(Process).err\nlog = job-$(Cluster).log\n");
+    print_requests(job, out);
+    if (after_prefix(job->staging ? job->staging : "", "file://"))
+        buffer_printf(out, "requirements = (Target.HasCHTCStaging == true)\n");
+    buffer_printf(out, "\nqueue\n");
+    return 0;
+}
+
+static void print_word(struct buffer *out, const char *word)
+{
+    autofree char *quoted = shell_quote(word);
+
+    buffer_printf(out, " %s", quoted);
+}
+
+/* Each task sees all its node's GPUs, so that NCCL can go from one to another directly. */
+void format_for_slurm(const struct submission *job, struct buffer *out)
+{
+    uint64_t tasks = job->gpus ? job->gpus : 1;
+
+    buffer_printf(out,
+                  "#!/bin/sh\n#SBATCH --nodes=%" PRIu64 "\n#SBATCH --ntasks-per-node=%" PRIu64
+                  "\n#SBATCH --cpus-per-task=%" PRIu64 "\n#SBATCH --mem=%" PRIu64 "M\n",
+                  job->nodes, tasks, (job->cpus + tasks - 1) / tasks, mebibytes(job->memory));
+    if (job->gpus > 0)
+        buffer_printf(out, "#SBATCH --gres=gpu:%" PRIu64 "\n", job->gpus);
+    if (job->time)
+        buffer_printf(out, "#SBATCH --time=%s\n", job->time);
+    buffer_printf(out, "#SBATCH --output=job-%%j.out\n\n");
+    if (job->gpus > 0 && job->least_capability)
+        buffer_printf(
+            out,
+            "# The image needs compute capability %s%s%s%s%s.\n"
+            "# Slurm has no common words for that; 'sinfo -o \"%%G %%f\"' shows this site's.\n",
+            job->least_capability, job->most_capability ? " to " : " or later",
+            job->most_capability ? job->most_capability : "",
+            job->least_driver ? ", and driver " : "", job->least_driver ? job->least_driver : "");
+    buffer_printf(out, "set -e\n");
+    for (size_t i = 0; i < job->inputs.count; i++) {
+        buffer_printf(out, "ls -d --");
+        print_word(out, job->inputs.items[i]);
+        buffer_printf(out, " >/dev/null\n");
+    }
+    buffer_printf(out, "srun gpubox run%s --network host -v \"$PWD:$PWD\" -w \"$PWD\"",
+                  tasks * job->nodes > 1 ? " --distributed" : "");
+    for (size_t i = 0; i < job->inputs.count; i++) {
+        autofree char *mount = xasprintf("%1$s:%1$s:ro", job->inputs.items[i]);
+
+        if (*mount == '/')
+            print_word(out, "-v"), print_word(out, mount);
+    }
+    print_word(out, job->image);
+    for (size_t i = 0; i < job->command.count; i++)
+        print_word(out, job->command.items[i]);
+    buffer_printf(out, "\n");
+    for (size_t i = 0; i < job->outputs.count; i++) {
+        buffer_printf(out, "ls -dl --");
+        print_word(out, job->outputs.items[i]);
+        buffer_printf(out, "\n");
+    }
+}

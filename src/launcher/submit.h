@@ -1,0 +1,29 @@
+/* Job files for schedulers. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/strlist.h"
+
+struct submission {
+    const char *image;      /* as the job names it */
+    struct strlist command; /* for a container universe, with the image's entrypoint */
+    struct strlist inputs, outputs;
+    uint64_t gpus, cpus, nodes; /* the first two on each node */
+    uint64_t memory, disk;      /* bytes */
+
+    /* What the image needs; NULL if unknown. */
+    const char *least_capability, *most_capability, *least_driver, *least_cuda;
+
+    const char *bundle; /* HTCondor: the archive that has gpubox; else the site's runtime runs it */
+    const char *staging; /* HTCondor: where the one-file image lies, if not beside the job file */
+    const char *job_length; /* of CHTC's GPU Lab; NULL for none */
+    const char *time;       /* Slurm's limit; NULL for the partition's */
+};
+
+/* Text that a job file cannot hold as text is an error. */
+int format_for_htcondor(const struct submission *job, struct buffer *out, struct error *err);
+void format_for_slurm(const struct submission *job, struct buffer *out);
+void submission_clear(struct submission *job);

@@ -1,0 +1,19 @@
+/* What a container has written, and what becomes of that when it has ended. */
+#pragma once
+
+#include "store/container.h"
+
+/* Does what the settings of a container that has ended ask for:
+ *
+ *     "remove"       it goes
+ *     "dropIfEmpty"  it goes unless it wrote something other than caches
+ *     "saveTo"       what it wrote is copied there: to a directory, or to a file that ends in .tar
+ *
+ * Returns 1 if it saved something, 0 if not, or -1, after which the container is still there. */
+int container_conclude(const struct store *store, const struct container *container,
+                       struct error *err);
+
+/* Starts a process that waits for the supervisor to end, however it does. It then concludes the
+ * container, and brings a kept one's files to the disk; with `sync`, the store's anyway.
+ * With the setting "sweeps", it first concludes the others that have ended. */
+void container_tidy_later(const struct store *store, const struct container *container, bool sync);

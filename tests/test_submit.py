@@ -1,0 +1,74 @@
+"""The text of job files. test_clusters.py and test_frameworks.py submit some."""
+
+import subprocess
+
+import pytest
+from support.elves import gpu_program
+from support.images import Layer, shell_image
+
+WORDS = ["a b", "it's", '"q"', "$(X)", "$$(Y)", "", "`id`;#", "--gpus"]
+
+
+@pytest.fixture
+def image(registry):
+    program = Layer().file("app", gpu_program("sm_70", "sm_80", "compute_90a", isa=84), 0o755)
+    return registry.push(shell_image(program, Entrypoint=["/app"]), "submitted")
+
+
+def settings_of(result):
+    lines = [line for line in result.stdout.splitlines() if " = " in line]
+    return dict(line.split(" = ", 1) for line in lines)
+
+
+def test_htcondors_container_universe(box, image):
+    options = ["--gpus=2", "-i", "my data", "-i", "/staging/u/large", "-o", "model.pt"]
+    chtc = ["--gpu-lab=short", "--staging=/staging/u"]
+    job = settings_of(box("submit-file", "htcondor", *options, *chtc, image, *WORDS[:6]))
+    assert (
+        job.items()
+        >= {
+            "universe": "container",
+            "container_image": f"docker://{image}",
+            "arguments": "\"-- /app 'a b' 'it''s' \"\"q\"\" $(DOLLAR)'(X)' $(DOLLAR)$(DOLLAR)'(Y)' ''\"",
+            "transfer_input_files": "my data, osdf:///chtc/staging/u/large",
+            "transfer_output_files": "model.pt",
+            "request_gpus": "2",
+            "gpus_minimum_capability": "7.0",
+            "gpus_maximum_capability": "9.9",
+            "require_gpus": "DriverVersion >= 12.0",
+            "+GPUJobLength": '"short"',
+        }.items()
+    )
+
+
+def test_the_bundle_brings_an_image_that_no_registry_has(shell):
+    assert "--bundle" in shell("submit-file", "htcondor", "test", "true", status=1).stderr
+    result = shell("submit-file", "htcondor", "--bundle", "test", "true")
+    assert settings_of(result)["transfer_input_files"] == "gpubox-bundle.tar.gz, test.sqsh"
+    assert "gpubox export test -o test.sqsh" in result.stderr
+
+
+def test_slurms_script_passes_words_as_they_are(box, image):
+    script = box("submit-file", "slurm", "--nodes=2", "--gpus=4", image, *WORDS, "a\nb").stdout
+    assert "#SBATCH --ntasks-per-node=4\n" in script and "#SBATCH --gres=gpu:4\n" in script
+    assert "capability 7.0 to 9.9, and driver 525.60.13" in script
+    fake = 'srun() { printf "%s\\0" "$@"; }\n'
+    words = subprocess.check_output(["sh", "-c", fake + script], text=True).split("\0")[:-1]
+    assert "--distributed" in words and words[words.index(image) + 1 :] == [*WORDS, "a\nb"]
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        (["pbs", "IMAGE"], "htcondor or slurm"),
+        (["slurm", "--bundle", "IMAGE"], "does not go with"),
+        (["slurm", "--time=1\nid", "IMAGE"], "--time"),
+        (["htcondor", "--gpus=many", "IMAGE"], "a count"),
+        (["htcondor", "-i", "a,b", "IMAGE"], "comma"),
+        (["htcondor", "-o", "a\nqueue", "IMAGE"], "cannot transfer"),
+        (["htcondor", "IMAGE", "a\nqueue"], "line break"),
+    ],
+)
+def test_what_a_job_file_cannot_say_is_refused(box, image, words, cause):
+    result = box("submit-file", *(word.replace("IMAGE", image) for word in words), status=None)
+    assert result.returncode in (1, 2) and cause in result.stderr and result.stdout == ""
