@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -B -m pytest -q -n 4 $(PYTEST_ARGS)
 
-.PHONY: all hello test test-full lint format bench bundle install clean
+.PHONY: all hello test test-full test-frameworks lint format bench bundle install clean
 
 all: build/build.ninja
 	@ninja -C build
@@ -30,7 +30,7 @@ test:
 	@$(MAKE) --no-print-directory all
 	@meson setup --reconfigure build >/dev/null # it may not have seen those packages
 	@ninja -C build all test-programs
-	$(PYTEST) -m 'not full and not gpu'
+	$(PYTEST) -m 'not full and not frameworks and not gpu'
 
 # Every test that needs no GPU, on a build with AddressSanitizer and UndefinedBehaviorSanitizer,
 # and the pull pipeline on one with ThreadSanitizer.
@@ -39,7 +39,13 @@ test-full:
 	@$(MAKE) --no-print-directory all build/sanitize/build.ninja build/threads/build.ninja
 	@ninja -C build/sanitize all test-programs
 	@ninja -C build/threads gpubox-tools tests/unit-gzip
-	GPUBOX_BUILD=build/sanitize $(PYTEST) -m 'not gpu'
+	GPUBOX_BUILD=build/sanitize $(PYTEST) -m 'not frameworks and not gpu'
+
+test-frameworks:
+	@scripts/install-packages build test full frameworks
+	@scripts/make-environments
+	@$(MAKE) --no-print-directory all
+	$(PYTEST) -n 0 -m frameworks
 
 lint: all
 	@scripts/lint

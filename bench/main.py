@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import cluster
 import diagnosis
 import matmul
 import pull
 import start
 import toolkit
 
-DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit", "matmul"]
+DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit"]
+DEFAULT_PARTS += ["ranks", "export", "matmul"]
 
 
 def default_directories() -> list[Path]:
@@ -45,6 +47,8 @@ def main() -> None:
         "large": lambda: pull.large_image(directories[0]),
         "diagnosis": lambda: diagnosis.doctor_and_check(directories[0]),
         "toolkit": toolkit.under_engines,
+        "ranks": cluster.ranks,
+        "export": lambda: cluster.one_file(directories[0]),
         "matmul": matmul.matrix_product,
     }
     if unknown := set(options.parts) - set(parts):

@@ -1,54 +1,30 @@
-"""Trains a small CNN to tell which way stripes run, and saves it as checkpoint.pt.
+"""Trains the CNN, on a data file if one is named, and saves it as checkpoint.pt.
 
-It makes its own data, so it needs no download:
+    gpubox run --rm -v $PWD:/src -w /src pytorch/pytorch python train_cnn.py
 
-    gpubox run --rm -v $PWD:/src -w /src pytorch/pytorch python examples/train_cnn.py
+As a job whose data goes to the node and whose model comes back:
+
+    gpubox run --rm -v $PWD:/src -w /src pytorch/pytorch python stripes.py
+    gpubox submit-file htcondor -i stripes.py -i train_cnn.py -i data.pt -o checkpoint.pt \\
+        pytorch/pytorch python train_cnn.py data.pt > job
+    condor_submit job
 """
 
-import math
+import sys
 
+import stripes
 import torch
-from torch import nn
 
-DIRECTIONS = 8
-SIZE = 28
-device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+torch.manual_seed(0)
+pictures, labels = torch.load(sys.argv[1]) if sys.argv[1:] else stripes.make_batch(8192)
 
 
-def make_batch(count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Noisy pictures of stripes, and the direction of each."""
-    labels = torch.randint(DIRECTIONS, (count,), device=device)
-    angle = (labels * math.pi / DIRECTIONS).view(-1, 1, 1)
-    axis = torch.arange(SIZE, device=device)
-    position = axis.view(1, -1) * angle.cos() + axis.view(-1, 1) * angle.sin()
-    stripes = (position + torch.rand_like(angle) * 2 * math.pi).sin()
-    return (stripes + torch.randn_like(stripes)).unsqueeze(1), labels
+def next_batch() -> stripes.Batch:
+    chosen = torch.randint(len(labels), (128,))
+    return pictures[chosen], labels[chosen]
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    print("Training on", torch.cuda.get_device_name() if device.type == "cuda" else "the CPU")
-    model = nn.Sequential(
-        nn.Conv2d(1, 16, 5, stride=2),
-        nn.ReLU(),
-        nn.Conv2d(16, 32, 3),
-        nn.ReLU(),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Linear(32, DIRECTIONS),
-    ).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
-    for step in range(201):
-        pictures, labels = make_batch(128)
-        loss = nn.functional.cross_entropy(model(pictures), labels)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        if step % 50 == 0:
-            print(f"step {step:3}  loss {loss.item():.4f}")
-    torch.save(model.state_dict(), "checkpoint.pt")
-    print("Saved checkpoint.pt")
-
-
-if __name__ == "__main__":
-    main()
+model = stripes.make_model().to(stripes.choose_device())
+stripes.train(model, torch.optim.Adam(model.parameters(), lr=3e-3), next_batch)
+torch.save(model.state_dict(), "checkpoint.pt")
+print("Saved checkpoint.pt")

@@ -80,7 +80,9 @@ def test_slurm(box, registry, namespaces, scratch):
             assert lines(box.host(*srun, option, *shell, GPUS)) == [
                 f"{node} {task}{nodes[task]}" for node in ["n1", "n2"] for task in range(2)
             ]
-        assert box.host("salloc", "-n2", *shell, "id -u").stdout == "0\n"
+        assert (
+            box.host("salloc", "-n2", "gpubox", "run", "--rm", "test", "id", "-u").stdout == "0\n"
+        )
 
         script = "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR > out-$RANK"
         job = box(

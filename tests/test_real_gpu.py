@@ -21,6 +21,7 @@ from support.engines import Client, Dockerd, isolate_engines
 from support.images import Image, Layer
 from support.real_images import WORK, push_framework_image
 from support.registry import Registry
+from support.training import assert_it_learns, assert_two_ranks_agree
 
 pytestmark = pytest.mark.gpu
 
@@ -38,7 +39,7 @@ def box(program):
     box = Box(program, directory / "user", os.getuid() or ORDINARY_ID)
     del box.env["GPUBOX_SYSROOT"]
     shutil.copytree(ROOT / "tests/gpu_programs", box.home / "src")
-    shutil.copy(ROOT / "examples/train_cnn.py", box.home / "src")
+    shutil.copytree(ROOT / "examples", box.home / "src", dirs_exist_ok=True)
     box.own(box.home)
     yield box
     remove_directory(directory)
@@ -77,10 +78,42 @@ def test_hello_launches_a_kernel(box, env):
 
 def test_a_pulled_image_trains_and_the_checkpoint_is_the_callers(box, run):
     output = run("python3", "train_cnn.py", timeout=600).stdout
-    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert "Training on NVIDIA" in output or "Training on Tesla" in output
-    assert losses[-1] < losses[0] / 4
+    assert_it_learns(output)
     assert (box.home / "src/checkpoint.pt").stat().st_uid == box.uid
+
+
+def test_hello_in_python(run):
+    assert "Hello from GPU 0" in run("python3", "hello_gpu.py").stdout
+
+
+@pytest.mark.parametrize("launcher", ["mpirun", "torchrun"])
+def test_two_ranks_train_with_nccl(box, run, launcher):
+    """They can share one card if each claims to be on a host of its own."""
+    if not shutil.which(launcher):
+        pytest.skip(f"needs {launcher}")
+    words = ["-np", 2] if launcher == "mpirun" else ["--nproc-per-node", 2, "--no-python"]
+    options = ["--distributed", "-eNCCL_SOCKET_IFNAME=lo", "-eNCCL_DEBUG=VERSION"]
+
+    def start(*arguments, **keywords):
+        return box.host(shutil.which(launcher), *words, box.program, *arguments, **keywords)
+
+    def train(example):
+        script = f"NCCL_HOSTID=host$RANK exec python3 {example}"
+        output = run("sh", "-c", script, options=options, start=start, timeout=300).stdout
+        assert "NCCL version" in output
+        return output
+
+    assert_two_ranks_agree(train("train_ddp.py"))
+    assert_it_learns(train("split_model.py"))
+
+
+def test_a_one_file_image_launches_a_kernel(box):
+    if not shutil.which("mksquashfs"):
+        pytest.skip("needs mksquashfs")
+    box("load", "-i", make_hello(box))
+    box("export", "hello", "-o", "hello.sqsh")
+    assert "results are right" in box("run", "--rm", "--net=host", "hello.sqsh").stdout
 
 
 def test_torch_compile(run):

@@ -204,7 +204,6 @@ static int create_container(struct run *run, struct error *err)
     json_set_flag(settings, "remove", removes);
     json_set_flag(settings, "dropIfEmpty", run->is_rank);
     json_set_string(settings, "saveTo", lasting);
-    json_set_flag(settings, "sweeps", run->job.scheduler && run->job.local_rank == 0);
     return container_create(&run->store, &run->held.image, settings, &run->container, err);
 }
 
@@ -308,6 +307,8 @@ static int conclude(const struct run *run, struct error *err)
     if (saved > 0)
         print_notice("the store is on scratch space, so what the container wrote is saved in %s",
                      lasting);
+    if (run->job.scheduler && run->job.local_rank == 0)
+        container_conclude_killed(&run->store);
     if (run->job.scheduler)
         store_empty_trash(&run->store, &ignored);
     return saved;

@@ -126,8 +126,7 @@ static void conclude_ended(const struct store *store, const char *id, int how)
         container_conclude(store, &ended, &ignored);
 }
 
-/* A scheduler kills the supervisor and its helper alike. */
-static void conclude_killed(const struct store *store)
+void container_conclude_killed(const struct store *store)
 {
     AUTO(strlist) ids = {0};
     struct error ignored;
@@ -142,8 +141,6 @@ void container_tidy_later(const struct store *store, const struct container *con
     if (!process_fork_background(&store->dir, 1))
         return;
     prctl(PR_SET_NAME, "gpubox-tidy");
-    if (json_get_flag(container->settings, "sweeps"))
-        conclude_killed(store);
     if (sync)
         store_settle(store, true);
     conclude_ended(store, container->id.hex, 0);

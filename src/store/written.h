@@ -12,8 +12,9 @@
  * Returns 1 if it saved something, 0 if not, or -1, after which the container is still there. */
 int container_conclude(const struct store *store, const struct container *container,
                        struct error *err);
+/* The same for all that have ended unconcluded: a scheduler kills every process of a job. */
+void container_conclude_killed(const struct store *store);
 
 /* Starts a process that waits for the supervisor to end, however it does. It then concludes the
- * container, and brings a kept one's files to the disk; with `sync`, the store's anyway.
- * With the setting "sweeps", it first concludes the others that have ended. */
+ * container, and brings a kept one's files to the disk; with `sync`, the store's anyway. */
 void container_tidy_later(const struct store *store, const struct container *container, bool sync);

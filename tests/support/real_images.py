@@ -15,6 +15,7 @@ from pathlib import Path
 from support.images import LAYER_TYPE, busybox_tar, make_config, make_manifest
 
 WORK = Path(os.environ.get("GPUBOX_WORK", "/var/tmp/gpubox-work"))
+ENVIRONMENTS = WORK / "environments"
 SKELETON = ["/bin", "/lib", "/lib64", "/sbin", "/tmp", "/etc/passwd"]
 
 
@@ -117,7 +118,7 @@ def mpi_layer(kind):
     """The distribution's libraries of openmpi or mpich."""
     listed = subprocess.check_output(["dpkg-query", "-W", "-f", "${Package} ", f"lib{kind}[0-9]*"])
     packages = ["dash", "coreutils", *listed.decode().split(), f"{kind}-common"]
-    return system_layer(kind, packages, [*SKELETON, f"/usr/lib/*/{kind}/lib/lib*.so*"])
+    return system_layer(kind, packages, [*SKELETON, "/etc/alternatives/lib*", "/usr/lib/*/libpsm*"])
 
 
 def push_layers(registry, name, layers, **settings):
@@ -131,6 +132,13 @@ def push_layers(registry, name, layers, **settings):
         for layer in layers
     ]
     return registry.add_manifest(name, make_manifest(config, entries))
+
+
+def push_environment(registry, folder):
+    """A conda environment, over a shell."""
+    base = system_layer("shell", ["coreutils", "dash", "libc-bin"], SKELETON)
+    path = f"PATH={folder}/bin:/usr/bin"
+    return push_layers(registry, folder.name, [base, directory_layer(folder)], Env=[path])
 
 
 def push_framework_image(registry):

@@ -1,0 +1,88 @@
+"""Ranks beside bare processes, and one-file images beside Apptainer's."""
+
+import os
+import shutil
+import statistics
+import subprocess
+from pathlib import Path
+
+from engines import Gpubox, fresh, measure
+from support.box import BUILD, ROOT
+from support.real_images import (
+    ENVIRONMENTS,
+    WORK,
+    busybox_layer,
+    directory_layer,
+    mpi_layer,
+    push_layers,
+)
+from support.registry import Registry
+
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+RUNS = 9
+
+
+def compare_links(ways: dict[str, list[str]], program: str, env: dict[str, str]) -> None:
+    results: dict[str, list[list[float]]] = {name: [] for name in ways}
+    for _ in range(RUNS):
+        for name, prefix in ways.items():
+            output = subprocess.check_output(
+                [*MPIRUN, "-np", "2", *prefix, program, "time"], env=env
+            )
+            results[name].append([float(word) for word in output.split()])
+    for name, runs in results.items():
+        latencies, rates = zip(*runs, strict=True)
+        print(
+            f"  {name:12} 8 bytes in {min(latencies) * 1e9:.1f} ns, 8 MiB at"
+            f" {max(rates) / 1e9:.2f} GB/s  (the best; medians {statistics.median(latencies) * 1e9:.1f}"
+            f" and {statistics.median(rates) / 1e9:.2f})"
+        )
+
+
+def ranks() -> None:
+    if not shutil.which("mpicc.openmpi"):
+        print("\nSkipped the ranks: they need Open MPI and its compiler.")
+        return
+    with Registry(WORK / "registry") as registry, fresh(Gpubox) as gpubox:
+        image, program = push_layers(registry, "mpi", [mpi_layer("openmpi")]), f"{gpubox.home}/mpi"
+        measure("mpicc.openmpi", "-O2", ROOT / "tests/mocks/exchange.c", "-o", program)
+        gpubox("pull", image)
+        ways = {
+            "bare": [],
+            "containers": [f"{BUILD}/gpubox", "run", f"-v{program}:{program}", image],
+        }
+        print(f"\nTwo ranks of Open MPI on one node: {RUNS} runs each, in turn")
+        compare_links(ways, program, gpubox.env)
+        print("Starting 64 ranks of `true`")
+        for name, prefix in ways.items():
+            command = [*MPIRUN, "-np", "64", *prefix, "true"]
+            seconds = [measure(*command, env=gpubox.env).seconds for _ in range(RUNS)]
+            print(f"  {name:12} {statistics.median(seconds):.2f} s")
+
+
+def one_file(directory: Path) -> None:
+    apptainer = shutil.which("apptainer", path=f"{os.environ['PATH']}:{ENVIRONMENTS}/apptainer/bin")
+    with Registry(WORK / "registry") as registry, fresh(Gpubox) as gpubox:
+        image = push_layers(registry, "bench", [busybox_layer(), directory_layer(directory)])
+        file = gpubox.home / "image.sqsh"
+        print(f"\nFrom an empty store to a one-file image: {directory}")
+        ours = gpubox("export", image, "-o", file).seconds
+        print(f"  {'gpubox export':22} {ours:6.2f} s  {file.stat().st_size / 1e9:.2f} GB")
+        run: list[str | Path] = ["run", "--rm", "--network=host", file, "true"]
+        start = statistics.median(gpubox(*run).seconds for _ in range(RUNS))
+        print(f"  {'a start from the file':22} {start * 1000:6.1f} ms")
+        print(f"  {'unpacking it':22} {gpubox('load', '-i', file).seconds:6.2f} s")
+        if not apptainer:
+            print("Skipped Apptainer: it is not on PATH.")
+            return
+        file = gpubox.home / "image.sif"
+        env = {"PATH": f"{Path(apptainer).parent}:{os.environ['PATH']}", "HOME": str(gpubox.home)}
+        env["APPTAINER_CACHEDIR"] = env["APPTAINER_TMPDIR"] = str(gpubox.home)
+        os.sync()
+        theirs = measure(
+            apptainer, "pull", "--no-https", file, f"docker://{image}", env=env
+        ).seconds
+        print(
+            f"  {'apptainer pull':22} {theirs:6.2f} s  {file.stat().st_size / 1e9:.2f} GB"
+            f"  gpubox is {theirs / ours:.1f}x as fast"
+        )
