@@ -29,7 +29,7 @@ def test_htcondors_container_universe(box, image):
         >= {
             "universe": "container",
             "container_image": f"docker://{image}",
-            "arguments": "\"-- /app 'a b' 'it''s' \"\"q\"\" $(DOLLAR)'(X)' $(DOLLAR)$(DOLLAR)'(Y)' ''\"",
+            "arguments": "\"-- /app 'a b' 'it''s' \"\"q\"\" $(DOLLAR)'(X)' '$(DOLLAR)'$(DOLLAR)'(Y)' ''\"",
             "transfer_input_files": "my data, osdf:///chtc/staging/u/large",
             "transfer_output_files": "model.pt",
             "request_gpus": "2",

@@ -1,5 +1,6 @@
 #include "launcher/submit.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/alloc.h"
@@ -23,15 +24,27 @@ static uint64_t mebibytes(uint64_t bytes)
     return (bytes + (1 << 20) - 1) >> 20;
 }
 
-/* Quotes are doubled. A '$' stands outside the quotes, so what follows it can make no macro. */
+/* HTCondor expands $(NAME), $$(NAME) and $FUNCTION(...). */
+static bool starts_macro(const char *text)
+{
+    if (*text != '$')
+        return false;
+    while (*text == '$' || *text == '_' || isalnum((unsigned char)*text))
+        text++;
+    return *text == '(';
+}
+
+/* Quotes are doubled. After a '$' that could start a macro, a quoted part starts or ends. */
 static void print_argument(struct buffer *out, const char *word)
 {
     bool is_open = false, is_plain = !strpbrk(word, " \t'$");
 
     for (const char *next = word; *next; next++) {
-        if (!is_plain && is_open == (*next == '$'))
+        bool is_outside = is_plain || (starts_macro(next) && strspn(next, "$") % 2 == 1);
+
+        if (is_open == is_outside)
             buffer_add(out, "'", 1), is_open = !is_open;
-        if (*next == '$')
+        if (starts_macro(next))
             buffer_printf(out, "$(DOLLAR)");
         else
             buffer_printf(out, "%c%.*s", *next, *next == '\'' || *next == '"', next);
