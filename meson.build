@@ -4,11 +4,16 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>= 0.61',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+  default_options: ['warning_level=2', 'buildtype=debugoptimized'],
 )
 
 cc = meson.get_compiler('c')
+if not cc.version().version_compare(cc.get_id() == 'clang' ? '>= 22' : '>= 16')
+  error('gpubox needs GCC 16 or Clang 22; name one with CC=')
+endif
+
 add_project_arguments(
+  '-std=gnu23', # not through c_std, since Debian's Meson does not know it
   '-D_GNU_SOURCE',
   '-DGPUBOX_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments(

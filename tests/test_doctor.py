@@ -144,9 +144,11 @@ CASES = [
     ),
     case(
         "other-driver-bound",
-        lambda m: m.unload()
-        .bind("vfio-pci")
-        .put({"etc/modprobe.d/v.conf": "options vfio_pci ids=10de:2330"}),
+        lambda m: (
+            m.unload()
+            .bind("vfio-pci")
+            .put({"etc/modprobe.d/v.conf": "options vfio_pci ids=10de:2330"})
+        ),
         fix="/etc/modprobe.d/v.conf",
     ),
     case(
@@ -180,9 +182,11 @@ CASES = [
     ),
     case(
         "dkms-compiler",
-        lambda m: m.unload()
-        .drop(f"{MODULES}/updates")
-        .put({BUILD_LOG: "cc: error: unrecognized command-line option"}),
+        lambda m: (
+            m.unload()
+            .drop(f"{MODULES}/updates")
+            .put({BUILD_LOG: "cc: error: unrecognized command-line option"})
+        ),
         fix="CC=gcc-12",
     ),
     case(
@@ -270,9 +274,9 @@ CASES = [
     case("node-permissions", lambda m: m.put({"dev/nvidiactl": ""}, 0o660)),
     case(
         "version-mismatch",
-        lambda m: m.install_module(KERNEL, "590.44.01")
-        .drop(f"{LIB}/*")
-        .install_libraries("590.44.01"),
+        lambda m: (
+            m.install_module(KERNEL, "590.44.01").drop(f"{LIB}/*").install_libraries("590.44.01")
+        ),
         fix="sudo reboot",
     ),
     case("library-missing", lambda m: m.drop(f"{LIB}/libcuda.*")),
@@ -352,9 +356,11 @@ CASES = [
     case(
         "engine-path-missing",
         lambda m: m.drop("usr/bin/crun"),
-        lambda m: m.with_docker()
-        .programs_at("usr/bin/crun")
-        .put({TOOLKIT: '[nvidia-container-runtime]\nruntimes = ["runc", "crun"]'}),
+        lambda m: (
+            m.with_docker()
+            .programs_at("usr/bin/crun")
+            .put({TOOLKIT: '[nvidia-container-runtime]\nruntimes = ["runc", "crun"]'})
+        ),
     ),
     case(
         "engine-path-missing",

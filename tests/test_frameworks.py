@@ -14,7 +14,19 @@ from support.registry import Registry
 from support.training import assert_it_learns, assert_two_ranks_agree
 
 pytestmark = pytest.mark.frameworks
-WORDS = ["a b", "it's", '"q"', "$(X)", "$$(Y)", "a $$$(Y) $$", "$$([1+1])", "$ENV(PATH)", "", "`id`;#", "\\"]
+WORDS = [
+    "a b",
+    "it's",
+    '"q"',
+    "$(X)",
+    "$$(Y)",
+    "a $$$(Y) $$",
+    "$$([1+1])",
+    "$ENV(PATH)",
+    "",
+    "`id`;#",
+    "\\",
+]
 
 
 def environment(name):
@@ -110,11 +122,10 @@ def test_htcondor(box, pull, namespaces):
     }.items():
         box.write(name, box("submit-file", "htcondor", *words).stdout)
 
-    with Condor(box, namespaces(), root, host.root):
+    with Condor(box, namespaces(), root, host.root) as pool:
         assert "WantGPULab=true" in box.host("condor_submit", "-dry-run", "-", "container").stdout
-        for cluster, name in enumerate(["words", "training"], 1):
-            box.host("condor_submit", name)
-            box.host("condor_wait", "-wait", 150, f"job-{cluster}.log", timeout=200)
+        pool.run(box, "words")
+        pool.run(box, "training")
     assert (box.home / "job-1.0.out").read_text().split("\n") == ["/dev/nvidia1", *WORDS, ""]
     assert len(list(box.home.glob("gpubox-*.tar"))) == 1
     assert_it_learns((box.home / "job-2.0.out").read_text())

@@ -47,7 +47,7 @@ char *xasprintf(const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&text, format, args);
     va_end(args);
-    return must_allocate(length < 0 ? NULL : text);
+    return must_allocate(length < 0 ? nullptr : text);
 }
 
 void *array_grow(void *items, size_t count, size_t item_size)

@@ -1,4 +1,4 @@
-/* Allocation that never returns NULL. Every size that an outsider controls is bounded before it
+/* Allocation that never returns null. Every size that an outsider controls is bounded before it
  * gets here, so running out of memory is not an error to recover from: it aborts. */
 #pragma once
 
@@ -16,7 +16,7 @@ char *xstrdup(const char *text) NEVER_NULL;
 char *xstrndup(const char *text, size_t length) NEVER_NULL;
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
 
-/* Aborts if a library's allocator returned NULL. */
+/* Aborts if a library's allocator returned null. */
 void *must_allocate(void *memory) NEVER_NULL;
 
 void *array_grow(void *items, size_t count, size_t item_size) NEVER_NULL;

@@ -37,7 +37,7 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&text, format, args);
     va_end(args);
-    buffer_add(buffer, must_allocate(length < 0 ? NULL : text), (size_t)length);
+    buffer_add(buffer, must_allocate(length < 0 ? nullptr : text), (size_t)length);
     free(text);
 }
 
@@ -45,12 +45,12 @@ char *buffer_take(struct buffer *buffer)
 {
     char *text = buffer->data ? buffer->data : xstrdup("");
 
-    *buffer = (struct buffer){0};
+    *buffer = (struct buffer){};
     return text;
 }
 
 void buffer_clear(struct buffer *buffer)
 {
     free(buffer->data);
-    *buffer = (struct buffer){0};
+    *buffer = (struct buffer){};
 }

@@ -1,8 +1,8 @@
 /* Variables that release what they hold when they leave scope. Always initialise them.
  *
- *     autofree char *name = NULL;
+ *     autofree char *name = nullptr;
  *     autoclose int fd = -1;
- *     AUTO(strlist) list = {0};     // a struct strlist, ended by strlist_clear(&list)
+ *     AUTO(strlist) list = {};     // a struct strlist, ended by strlist_clear(&list)
  */
 #pragma once
 
@@ -32,9 +32,9 @@ static inline void close_fd(int *fd)
 
 /* Hands over ownership: yields the value and leaves nothing to release. */
 #define take_pointer(pointer)                                                                      \
-    __extension__({                                                                                \
-        __typeof__(pointer) taken_ = (pointer);                                                    \
-        (pointer) = NULL;                                                                          \
+    ({                                                                                             \
+        typeof(pointer) taken_ = (pointer);                                                        \
+        (pointer) = nullptr;                                                                       \
         taken_;                                                                                    \
     })
 

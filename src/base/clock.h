@@ -3,7 +3,7 @@
 #include <time.h>
 
 /* Seconds since some fixed moment; the clock never steps. */
-static inline double clock_now(void)
+static inline double clock_now()
 {
     struct timespec now;
 

@@ -16,7 +16,7 @@ static int copy_file(const struct tree *tree, const char *path, int dir, const c
 
     if (source < 0)
         return -1;
-    while (copy >= 0 && (sent = sendfile(copy, source, NULL, 1 << 30)) > 0)
+    while (copy >= 0 && (sent = sendfile(copy, source, nullptr, 1 << 30)) > 0)
         continue;
     return sent < 0 ? fail_errno(err, "cannot copy %s", path) : 0;
 }
@@ -24,7 +24,7 @@ static int copy_file(const struct tree *tree, const char *path, int dir, const c
 static int copy_directory(const struct tree *tree, const char *path, int dir, const char *name,
                           name_filter *skips, struct error *err)
 {
-    AUTO(strlist) children = {0};
+    AUTO(strlist) children = {};
     autoclose int made = mkdirat(dir, name, 0700) < 0 ? -1 : openat(dir, name, O_PATH | O_CLOEXEC);
 
     if (made < 0)

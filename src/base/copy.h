@@ -6,6 +6,6 @@
 typedef bool name_filter(const char *name);
 
 /* Copies what `path` is in the tree to the new `name` in `dir`, with modes and times. Only files,
- * directories and links are copied. `skips` may be NULL. */
+ * directories and links are copied. `skips` may be null. */
 int copy_from_tree(const struct tree *tree, const char *path, int dir, const char *name,
                    name_filter *skips, struct error *err);

@@ -12,14 +12,14 @@ struct edit *edit_add(struct edit_list *list, enum edit_kind kind, const char *p
     *array_append(list->items, list->count) = (struct edit){
         .kind = kind,
         .path = xstrdup(path),
-        .source = source ? xstrdup(source) : NULL,
+        .source = source ? xstrdup(source) : nullptr,
     };
     return &list->items[list->count - 1];
 }
 
 void edit_add_file(struct edit_list *list, const char *path, const void *data, size_t size)
 {
-    struct buffer copy = {0};
+    struct buffer copy = {};
 
     buffer_add(&copy, data, size);
     *array_append(list->items, list->count) = (struct edit){
@@ -44,5 +44,5 @@ void edit_list_clear(struct edit_list *list)
         free(list->items[i].source);
     }
     free(list->items);
-    *list = (struct edit_list){0};
+    *list = (struct edit_list){};
 }

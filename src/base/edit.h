@@ -1,7 +1,6 @@
 /* Additions to a container's file tree, as plain data. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 enum edit_kind {
@@ -28,7 +27,7 @@ struct edit_list {
     size_t count;
 };
 
-/* Both copy their arguments. `source` is NULL for a directory. */
+/* Both copy their arguments. `source` is null for a directory. */
 struct edit *edit_add(struct edit_list *list, enum edit_kind kind, const char *path,
                       const char *source);
 void edit_add_file(struct edit_list *list, const char *path, const void *data, size_t size);

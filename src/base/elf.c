@@ -6,11 +6,9 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-enum {
-    MAX_READ = 16 << 20,
-    MAX_STRING = 4096,
-    MAX_LINKS = 4096 /* of each kind */
-};
+constexpr int MAX_READ = 16 << 20;
+constexpr int MAX_STRING = 4096;
+constexpr int MAX_LINKS = 4096; /* of each kind */
 
 static bool is_within(const struct elf *elf, uint64_t offset, uint64_t size)
 {
@@ -91,7 +89,7 @@ const Elf64_Shdr *elf_section(const struct elf *elf, const char *name)
     for (size_t i = 0; i < elf->section_count; i++)
         if (equal(elf_section_name(elf, &elf->sections[i]), name))
             return &elf->sections[i];
-    return NULL;
+    return nullptr;
 }
 
 /* A section of fixed-size or chained entries, with its strings. */
@@ -175,7 +173,7 @@ static struct table find_table(const struct elf *elf, uint32_t type)
         if (section->sh_type == type && section->sh_size && section->sh_link < elf->section_count)
             return (struct table){elf, section, &elf->sections[section->sh_link]};
     }
-    return (struct table){0};
+    return (struct table){};
 }
 
 bool elf_read_links(const struct elf *elf, struct elf_links *links)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <elf.h>
-#include <stdbool.h>
 
 #include "base/buffer.h"
 #include "base/strlist.h"
@@ -29,7 +28,7 @@ void elf_clear(struct elf *elf);
 /* Whether it is for the processor that gpubox was built for. */
 bool elf_is_native(const struct elf *elf);
 const char *elf_section_name(const struct elf *elf, const Elf64_Shdr *section);
-/* NULL if there is none. A section's bytes lie within the file. */
+/* Null if there is none. A section's bytes lie within the file. */
 const Elf64_Shdr *elf_section(const struct elf *elf, const char *name);
 /* Appends `size` bytes from `offset`. False if they are not all there, or are more than 16 MiB. */
 bool elf_read(const struct elf *elf, uint64_t offset, uint64_t size, struct buffer *out);

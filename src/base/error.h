@@ -1,6 +1,6 @@
 /* Errors that say which object failed, why, and what to do next.
  *
- * A function that can fail takes a `struct error *` last. It returns -1 (or NULL) after filling it
+ * A function that can fail takes a `struct error *` last. It returns -1 (or null) after filling it
  * in, and leaves its outputs safe to release. Only src/cli prints an error. */
 #pragma once
 

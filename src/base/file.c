@@ -104,7 +104,7 @@ int make_directories(int dir, const char *path, mode_t mode, struct error *err)
 int directory_list(int dir, const char *path, struct strlist *names, struct error *err)
 {
     autoclose int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    DIR *stream = fd < 0 ? nullptr : fdopendir(fd);
 
     if (!stream)
         return fail_errno(err, "cannot list %s", path);
@@ -131,7 +131,7 @@ char *link_read(int dir, const char *path)
     char target[PATH_MAX];
     ssize_t length = readlinkat(dir, path, target, sizeof target);
 
-    return length < 0 ? NULL : xstrndup(target, (size_t)length);
+    return length < 0 ? nullptr : xstrndup(target, (size_t)length);
 }
 
 void random_hex(char *out, size_t digits)

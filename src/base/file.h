@@ -32,7 +32,7 @@ struct fd_path {
 };
 struct fd_path fd_path(int fd);
 
-/* The target of a symbolic link, or NULL with errno set. */
+/* The target of a symbolic link, or null with errno set. */
 char *link_read(int dir, const char *path);
 
 /* Fills `out` with `digits` random hex digits (an even number, up to 64) and a NUL. */

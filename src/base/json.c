@@ -7,9 +7,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum {
-    MAX_NESTING = 64
-};
+constexpr int MAX_NESTING = 64;
 
 static size_t line_of(const char *text, size_t offset)
 {
@@ -24,7 +22,7 @@ json_object *json_parse(const char *text, size_t size, const char *name, struct 
 {
     if (size >= INT_MAX) {
         error_set(err, EFBIG, "%s is too large", name);
-        return NULL;
+        return nullptr;
     }
 
     autofree char *copy = xstrndup(size ? text : "", size);
@@ -46,15 +44,15 @@ json_object *json_parse(const char *text, size_t size, const char *name, struct 
         error_set(err, EINVAL, "%s is not a JSON object", name);
     else
         return take_pointer(object);
-    return NULL;
+    return nullptr;
 }
 
 json_object *json_read_file(int dir, const char *path, size_t limit, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (file_read(dir, path, limit, &text, err) < 0)
-        return NULL;
+        return nullptr;
     return json_parse(text.data, text.size, path, err);
 }
 
@@ -71,10 +69,10 @@ const char *json_pretty(json_object *object)
 
 json_object *json_get(json_object *object, const char *key, json_type type)
 {
-    json_object *member = NULL;
+    json_object *member = nullptr;
 
     json_object_object_get_ex(object, key, &member);
-    return json_object_is_type(member, type) ? member : NULL;
+    return json_object_is_type(member, type) ? member : nullptr;
 }
 
 const char *json_get_string(json_object *object, const char *key)
@@ -112,7 +110,7 @@ void json_get_strings(json_object *object, const char *key, struct strlist *out)
 
 void json_set_string(json_object *object, const char *key, const char *value)
 {
-    json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
+    json_object_object_add(object, key, value ? json_object_new_string(value) : nullptr);
 }
 
 void json_set_int(json_object *object, const char *key, int64_t value)

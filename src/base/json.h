@@ -2,7 +2,6 @@
 #pragma once
 
 #include <json-c/json.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -22,17 +21,17 @@ json_object *json_read_file(int dir, const char *path, size_t limit, struct erro
 const char *json_compact(json_object *object);
 const char *json_pretty(json_object *object);
 
-/* Each getter accepts NULL for `object`, and treats a member of another type as absent. */
+/* Each getter accepts null for `object`, and treats a member of another type as absent. */
 json_object *json_get(json_object *object, const char *key, json_type type);
 const char *json_get_string(json_object *object, const char *key);
 int64_t json_get_int(json_object *object, const char *key, int64_t fallback);
 bool json_get_flag(json_object *object, const char *key);
 /* Appends the strings of an array member to `out`. */
 void json_get_strings(json_object *object, const char *key, struct strlist *out);
-/* The length of an array; 0 for NULL or anything else. */
+/* The length of an array; 0 for null or anything else. */
 size_t json_length(json_object *array);
 
-/* A NULL `value` becomes null. */
+/* A null `value` becomes null. */
 void json_set_string(json_object *object, const char *key, const char *value);
 void json_set_int(json_object *object, const char *key, int64_t value);
 void json_set_flag(json_object *object, const char *key, bool value);

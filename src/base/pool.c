@@ -16,7 +16,7 @@ char **pool_keep_list(struct pool *pool, struct strlist *list)
 
     for (size_t i = 0; i < list->count; i++)
         pool_keep(pool, items[i]);
-    *list = (struct strlist){0};
+    *list = (struct strlist){};
     return pool_keep(pool, items);
 }
 
@@ -24,7 +24,7 @@ char *pool_vprintf(struct pool *pool, const char *format, va_list args)
 {
     char *text;
 
-    return pool_keep(pool, must_allocate(vasprintf(&text, format, args) < 0 ? NULL : text));
+    return pool_keep(pool, must_allocate(vasprintf(&text, format, args) < 0 ? nullptr : text));
 }
 
 char *pool_printf(struct pool *pool, const char *format, ...)
@@ -39,7 +39,7 @@ char *pool_printf(struct pool *pool, const char *format, ...)
 
 char **pool_split(struct pool *pool, const char *text, const char *separators)
 {
-    struct strlist pieces = {0};
+    struct strlist pieces = {};
 
     strlist_split(&pieces, text ? text : "", separators);
     return pool_keep_list(pool, &pieces);
@@ -50,5 +50,5 @@ void pool_clear(struct pool *pool)
     for (size_t i = 0; i < pool->count; i++)
         free(pool->items[i]);
     free(pool->items);
-    *pool = (struct pool){0};
+    *pool = (struct pool){};
 }

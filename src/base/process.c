@@ -15,14 +15,12 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum {
-    MAX_CAPTURE = 16 << 20
-};
+constexpr int MAX_CAPTURE = 16 << 20;
 
 char *program_find(const char *name)
 {
     const char *path = getenv("PATH");
-    AUTO(strlist) directories = {0};
+    AUTO(strlist) directories = {};
 
     strlist_split(&directories, path ? path : "/usr/local/bin:/usr/bin:/bin", ":");
     strlist_split(&directories, "/usr/local/sbin:/usr/sbin:/sbin", ":");
@@ -31,7 +29,7 @@ char *program_find(const char *name)
         if (access(candidate, X_OK) == 0)
             return take_pointer(candidate);
     }
-    return NULL;
+    return nullptr;
 }
 
 char *program_helper(const char *name)
@@ -49,7 +47,7 @@ char *program_companion(const char *name, struct error *err)
 
     if (!self) {
         error_set_errno(err, "cannot read /proc/self/exe");
-        return NULL;
+        return nullptr;
     }
     *strrchr(self, '/') = '\0';
     for (size_t i = 0; i < LENGTH(places); i++) {
@@ -59,7 +57,7 @@ char *program_companion(const char *name, struct error *err)
     }
     error_set(err, ENOENT, "%s is missing from %s/../libexec/gpubox; install gpubox again", name,
               self);
-    return NULL;
+    return nullptr;
 }
 
 /* Returns only if it fails. */
@@ -137,7 +135,7 @@ int process_capture(const char *const argv[], const char *input, double seconds,
     return fd_read_all(out, argv[0], MAX_CAPTURE, output, err) < 0 ? -1 : status;
 }
 
-void process_override_own_modes(void)
+void process_override_own_modes()
 {
     static bool tried;
     autofree char *users = xasprintf("%u %u 1", geteuid(), geteuid());
@@ -167,17 +165,17 @@ void close_other_fds(const int *keep, size_t keep_count)
     }
 }
 
-void reset_signals(void)
+void reset_signals()
 {
     sigset_t none;
 
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
-void release_stdio(void)
+void release_stdio()
 {
     autoclose int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
@@ -196,7 +194,7 @@ bool process_fork_background(const int *keep, size_t keep_count)
     release_stdio();
     close_other_fds(keep, keep_count);
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     if (chdir("/") < 0) /* so as not to keep the caller's disk busy */
         _exit(EXIT_FAILURE);
     return true;

@@ -1,17 +1,16 @@
 /* Other programs. They are always run by argument list, never through a shell. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Looks for a program on PATH, and then in the system's sbin directories. NULL if there is none. */
+/* Looks for a program on PATH, and then in the system's sbin directories. Null if there is none. */
 char *program_find(const char *name);
 /* The path of a file that ships with gpubox: in the build directory, or in libexec/gpubox. */
 char *program_companion(const char *name, struct error *err);
-/* A program that a bundle carries, or else the machine's own, or NULL. */
+/* A program that a bundle carries, or else the machine's own, or null. */
 char *program_helper(const char *name);
 
 /* Starts argv[0], looked up on PATH, with default signal handling. Its descriptors 0, 1 and 2 are
@@ -22,14 +21,14 @@ int process_wait(pid_t pid);
 /* Turns a wait status into a shell's: the exit code, or 128 + N for signal N. */
 int process_exit_status(int wait_status);
 
-/* Runs a program to its end on `input` (may be NULL), and appends what it prints to `output`. Its
+/* Runs a program to its end on `input` (may be null), and appends what it prints to `output`. Its
  * stderr is ours. Returns its exit status, or -1: ETIMEDOUT if it was killed after `seconds`. */
 int process_capture(const char *const argv[], const char *input, double seconds,
                     struct buffer *output, struct error *err);
 
 /* Lets an ordinary user past the modes of their own files, 0000 too, by entering a user namespace.
  * It does nothing where that is refused, or while other threads run. */
-void process_override_own_modes(void);
+void process_override_own_modes();
 
 /* Forks a process that nobody waits for. It has a session of its own, /dev/null for 0, 1 and 2, and
  * of the other descriptors only `keep`. Returns true in that process, which must end in _exit(). */
@@ -37,6 +36,6 @@ bool process_fork_background(const int *keep, size_t keep_count);
 /* Closes every descriptor above 2 that is not in `keep`. */
 void close_other_fds(const int *keep, size_t keep_count);
 /* Leaves no signal ignored or blocked. */
-void reset_signals(void);
+void reset_signals();
 /* Points 0, 1 and 2 at /dev/null, so that whoever reads our output does not wait for us. */
-void release_stdio(void);
+void release_stdio();

@@ -1,7 +1,6 @@
 #include "base/remove.h"
 
 #include <fcntl.h>
-#include <stdbool.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
@@ -43,7 +42,7 @@ static int remove_name(int dir, const char *name, struct error *err)
 static int descend(struct descent *descent, int dir, const char *name, struct error *err)
 {
     autoclose int fd = openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct stat st;
 
     if (fd < 0 || fstat(fd, &st) < 0 ||
@@ -92,7 +91,7 @@ int remove_tree(int dir, const char *name, struct error *err)
     if (left <= 0)
         return left;
 
-    AUTO(descent) descent = {0};
+    AUTO(descent) descent = {};
     autoclose int current = descend(&descent, dir, name, err);
     while (current >= 0) {
         const struct strlist *pending = &descent.levels[descent.depth - 1].subdirectories;

@@ -10,11 +10,11 @@
 
 void strlist_adopt(struct strlist *list, char *text)
 {
-    size_t slots = list->count + 1; /* with the closing NULL */
+    size_t slots = list->count + 1; /* with the closing null */
 
     if (!list->items)
         list->items = xcalloc(1, sizeof *list->items);
-    *array_append(list->items, slots) = NULL;
+    *array_append(list->items, slots) = nullptr;
     list->items[list->count++] = text;
 }
 
@@ -42,7 +42,7 @@ void strlist_split(struct strlist *list, const char *text, const char *separator
 
 bool strlist_split_csv(struct strlist *list, const char *text)
 {
-    struct buffer field = {0};
+    struct buffer field = {};
     bool quoted = false;
 
     for (const char *c = text; *c; c++) {
@@ -88,7 +88,7 @@ void strlist_sort(struct strlist *list)
 
 char *strlist_join(const struct strlist *list, const char *separator)
 {
-    struct buffer joined = {0};
+    struct buffer joined = {};
 
     for (size_t i = 0; i < list->count; i++)
         buffer_printf(&joined, "%s%s", i > 0 ? separator : "", list->items[i]);
@@ -100,7 +100,7 @@ void strlist_clear(struct strlist *list)
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i]);
     free(list->items);
-    *list = (struct strlist){0};
+    *list = (struct strlist){};
 }
 
 static bool entry_has_name(const char *entry, const char *name, size_t length)
@@ -115,7 +115,7 @@ const char *env_get(const struct strlist *env, const char *name)
     for (size_t i = env->count; i-- > 0;)
         if (entry_has_name(env->items[i], name, length))
             return env->items[i] + length + 1;
-    return NULL;
+    return nullptr;
 }
 
 void env_put(struct strlist *env, const char *entry)

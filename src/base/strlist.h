@@ -1,8 +1,7 @@
-/* A list that owns its strings. It starts as {0}; once added to, `items` ends in NULL, so it serves
+/* A list that owns its strings. It starts as {}; once added to, `items` ends in null, so it serves
  * as an argument list or an environment. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 struct strlist {

@@ -12,7 +12,7 @@ const char *after_prefix(const char *text, const char *prefix)
 {
     size_t length = strlen(prefix);
 
-    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+    return strncmp(text, prefix, length) == 0 ? text + length : nullptr;
 }
 
 bool ends_with(const char *text, const char *suffix)
@@ -58,7 +58,7 @@ const char *skip_bom(const char *text)
 char *next_line(char **cursor)
 {
     if (is_empty(*cursor))
-        return NULL;
+        return nullptr;
 
     char *line = strsep(cursor, "\n");
     size_t length = strlen(line);
@@ -77,7 +77,7 @@ char *make_printable(char *text)
 
 char *shell_quote(const char *text)
 {
-    struct buffer quoted = {0};
+    struct buffer quoted = {};
     const char *end = text;
 
     while (isalnum((unsigned char)*end) || (*end && strchr("+,-./:=@_", *end)))
@@ -164,7 +164,7 @@ bool parse_size(const char *text, uint64_t *bytes)
     if (*end == ' ')
         end++;
 
-    const char *unit = *end ? strchr(units, tolower((unsigned char)*end)) : NULL;
+    const char *unit = *end ? strchr(units, tolower((unsigned char)*end)) : nullptr;
     if (unit) {
         value *= (double)(UINT64_C(1) << (10 * (unit - units + 1)));
         end += tolower((unsigned char)end[1]) == 'i' ? 2 : 1;

@@ -1,12 +1,11 @@
 /* Small pieces of parsing and formatting. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-/* NULL equals nothing, not even NULL. */
+/* Null equals nothing, not even null. */
 static inline bool equal(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) == 0;
@@ -17,10 +16,10 @@ static inline bool is_empty(const char *text)
     return !text || !*text;
 }
 
-/* Returns what follows `prefix` in `text`, or NULL if `text` does not start with it. */
+/* Returns what follows `prefix` in `text`, or null if `text` does not start with it. */
 const char *after_prefix(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
-/* Whether `text` (may be NULL) is among `words`, which have a space between them. */
+/* Whether `text` (may be null) is among `words`, which have a space between them. */
 bool is_one_of(const char *text, const char *words);
 /* In place. */
 char *lower_case(char *text);
@@ -28,7 +27,7 @@ char *lower_case(char *text);
 char *trim(char *text);
 /* Steps over a UTF-8 byte order mark. */
 const char *skip_bom(const char *text);
-/* Cuts the next line off *cursor, in place, without its LF, CRLF or BOM. NULL after the last. */
+/* Cuts the next line off *cursor, in place, without its LF, CRLF or BOM. Null after the last. */
 char *next_line(char **cursor);
 /* Replaces control characters but LF and tab, so that outsiders' text cannot drive a terminal. */
 char *make_printable(char *text);

@@ -6,14 +6,12 @@
 
 #define BARE_KEY "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 
-enum {
-    MAX_DEPTH = 32,
-    MAX_KEY = 1024
-};
+constexpr int MAX_DEPTH = 32;
+constexpr int MAX_KEY = 1024;
 
 struct parser {
     const char *text, *at;
-    const char *problem; /* NULL until there is one */
+    const char *problem; /* Null until there is one */
     struct toml *toml;
     json_object *seen; /* a set of keys */
     size_t table_length;
@@ -126,9 +124,9 @@ static bool add_entry(struct parser *parser, const char *key, const char *start,
         (size_t)(start - parser->text),
         (size_t)(parser->at - parser->text),
     };
-    if (!parser->in_array && json_object_object_get_ex(parser->seen, key, NULL))
+    if (!parser->in_array && json_object_object_get_ex(parser->seen, key, nullptr))
         return refuse(parser, "it is set twice");
-    json_object_object_add(parser->seen, key, NULL);
+    json_object_object_add(parser->seen, key, nullptr);
     return true;
 }
 
@@ -143,7 +141,7 @@ static json_object *read_word(struct parser *parser)
     char *end;
     long long number = strtoll(word, &end, 10);
     if (!is_one_of(word, "true false inf nan") && (!*word || !strchr("+-0123456789", *word)))
-        return refuse(parser, "expected a value; a string needs quotes"), NULL;
+        return refuse(parser, "expected a value; a string needs quotes"), nullptr;
     parser->at += length;
     if (is_one_of(word, "true false"))
         return json_object_new_boolean(*word == 't');
@@ -157,16 +155,16 @@ static json_object *read_value(struct parser *parser, const char *key, unsigned 
 {
     bool is_array = *parser->at == '[', was_in_array = parser->in_array;
     const char *close = is_array ? "]" : "}";
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (*parser->at == '"' || *parser->at == '\'')
-        return read_string(parser, &text) ? json_object_new_string(text.data) : NULL;
+        return read_string(parser, &text) ? json_object_new_string(text.data) : nullptr;
     if (!take(parser, "[") && !take(parser, "{"))
         return read_word(parser);
     if (depth == MAX_DEPTH)
-        return refuse(parser, "it is nested deeper than the limit"), NULL;
+        return refuse(parser, "it is nested deeper than the limit"), nullptr;
 
-    json_object *array = is_array ? json_object_new_array() : NULL;
+    json_object *array = is_array ? json_object_new_array() : nullptr;
     parser->in_array |= is_array;
     for (skip_blank_lines(parser); !parser->problem && !take(parser, close);
          skip_blank_lines(parser)) {
@@ -184,7 +182,7 @@ static json_object *read_value(struct parser *parser, const char *key, unsigned 
 
 static bool read_setting(struct parser *parser, const char *table, unsigned depth)
 {
-    AUTO(buffer) key = {0};
+    AUTO(buffer) key = {};
 
     buffer_printf(&key, "%s", table);
     if (!read_key(parser, &key) || !take(parser, "="))
@@ -205,7 +203,7 @@ static bool read_header(struct parser *parser, struct buffer *table, char **arra
     if (!read_key(parser, table) || !take(parser, is_array ? "]]" : "]"))
         return refuse(parser, "a table's name is not closed");
 
-    const char *below = *array ? after_prefix(table->data, *array) : NULL;
+    const char *below = *array ? after_prefix(table->data, *array) : nullptr;
     bool is_below = below && *below == '|';
     if (is_array && !is_below) {
         free(*array);
@@ -213,7 +211,7 @@ static bool read_header(struct parser *parser, struct buffer *table, char **arra
     }
     parser->in_array = is_array || is_below;
     parser->table_length = table->size;
-    return add_entry(parser, table->data, start, NULL, false);
+    return add_entry(parser, table->data, start, nullptr, false);
 }
 
 int toml_parse(const char *text, size_t size, const char *name, struct toml *toml,
@@ -221,8 +219,8 @@ int toml_parse(const char *text, size_t size, const char *name, struct toml *tom
 {
     autojson json_object *seen = json_object_new_object();
     struct parser parser = {text, skip_bom(text), .toml = toml, .seen = seen};
-    AUTO(buffer) table = {0};
-    autofree char *array = NULL;
+    AUTO(buffer) table = {};
+    autofree char *array = nullptr;
     size_t line = 1;
 
     if (strlen(text) != size)
@@ -247,7 +245,7 @@ void toml_clear(struct toml *toml)
         json_object_put(toml->entries[i].value);
     }
     free(toml->entries);
-    *toml = (struct toml){0};
+    *toml = (struct toml){};
 }
 
 const struct toml_entry *toml_find(const struct toml *toml, const char *key)
@@ -255,14 +253,14 @@ const struct toml_entry *toml_find(const struct toml *toml, const char *key)
     for (size_t i = 0; i < toml->count; i++)
         if (equal(toml->entries[i].key, key))
             return &toml->entries[i];
-    return NULL;
+    return nullptr;
 }
 
 json_object *toml_get(const struct toml *toml, const char *key, json_type type)
 {
     const struct toml_entry *entry = toml_find(toml, key);
 
-    return entry && json_object_is_type(entry->value, type) ? entry->value : NULL;
+    return entry && json_object_is_type(entry->value, type) ? entry->value : nullptr;
 }
 
 const char *toml_get_string(const struct toml *toml, const char *key)

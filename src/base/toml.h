@@ -8,7 +8,7 @@
 /* A key is a full name with '|' between its parts: "plugins|io.containerd.grpc.v1.cri|cni". */
 struct toml_entry {
     char *key;
-    json_object *value;  /* NULL for a table; a float or a date is a string */
+    json_object *value;  /* Null for a table; a float or a date is a string */
     size_t table_length; /* of the part of the key that the header above it gives */
     bool is_inline;      /* it is, or lies in, an inline table */
     bool in_array;       /* it is, or lies in, an [[array of tables]] */
@@ -26,7 +26,7 @@ int toml_parse(const char *text, size_t size, const char *name, struct toml *tom
 void toml_clear(struct toml *toml);
 
 const struct toml_entry *toml_find(const struct toml *toml, const char *key);
-/* NULL if it is absent or of another type. */
+/* Null if it is absent or of another type. */
 json_object *toml_get(const struct toml *toml, const char *key, json_type type);
 const char *toml_get_string(const struct toml *toml, const char *key);
 

@@ -11,10 +11,8 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum {
-    MAX_LINKS = 40,
-    MAX_RACES = 64
-};
+constexpr int MAX_LINKS = 40;
+constexpr int MAX_RACES = 64;
 
 static int open_resolved(int root, const char *path, int flags, mode_t mode, uint64_t resolve)
 {
@@ -58,7 +56,7 @@ void tree_clear(struct tree *tree)
     for (size_t i = 0; i < tree->count; i++)
         close_fd(&tree->layers[i]);
     free(tree->layers);
-    *tree = (struct tree){0};
+    *tree = (struct tree){};
 }
 
 bool is_whiteout(const struct stat *st)
@@ -134,7 +132,7 @@ static const struct tree *walk_place(const struct tree *tree, const struct walk 
 
 static int walk_step(const struct tree *tree, struct walk *walk, const char *name)
 {
-    struct tree next = {0};
+    struct tree next = {};
 
     if (walk->type && !S_ISDIR(walk->type))
         return errno = ENOTDIR, -1;
@@ -183,7 +181,7 @@ static int walk_path(const struct tree *tree, const char *path, int flags, struc
 
 int tree_find(const struct tree *tree, const char *path, int flags)
 {
-    AUTO(walk) walk = {0};
+    AUTO(walk) walk = {};
 
     if (walk_path(tree, path, flags, &walk) < 0)
         return -1;
@@ -203,7 +201,7 @@ int tree_stat(const struct tree *tree, const char *path, int flags, struct stat 
 
 size_t tree_count_parts(const struct tree *tree, const char *path)
 {
-    AUTO(walk) walk = {0};
+    AUTO(walk) walk = {};
 
     if (walk_path(tree, path, 0, &walk) < 0 || walk.detours > 0 || !S_ISDIR(walk.type))
         return 0;
@@ -212,10 +210,10 @@ size_t tree_count_parts(const struct tree *tree, const char *path)
 
 char *tree_resolve(const struct tree *tree, const char *path, int flags)
 {
-    AUTO(walk) walk = {0};
+    AUTO(walk) walk = {};
 
     if (walk_path(tree, path, flags, &walk) < 0)
-        return NULL;
+        return nullptr;
     return walk.path.size ? buffer_take(&walk.path) : xstrdup("/");
 }
 
@@ -254,8 +252,8 @@ static bool is_visible(const struct tree *dir, const char *name)
 
 int tree_list(const struct tree *tree, const char *path, struct strlist *names, struct error *err)
 {
-    AUTO(walk) walk = {0};
-    AUTO(strlist) all = {0};
+    AUTO(walk) walk = {};
+    AUTO(strlist) all = {};
 
     if (walk_path(tree, path, 0, &walk) < 0)
         return fail_errno(err, "cannot list %s", path);

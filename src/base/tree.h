@@ -2,7 +2,6 @@
  * used by descriptor. Links and ".." never lead out: they resolve as if the root were "/". */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/stat.h>
 
@@ -40,7 +39,7 @@ int tree_stat(const struct tree *tree, const char *path, int flags, struct stat 
 /* How many layers make up the directory at `path`, which must have no link in it; else 0. */
 size_t tree_count_parts(const struct tree *tree, const char *path);
 /* The absolute path with no links in it that `path` leads to, as realpath -m gives: the end of it
- * need not exist. With O_NOFOLLOW, a link in the last place stays. NULL with errno set. */
+ * need not exist. With O_NOFOLLOW, a link in the last place stays. Null with errno set. */
 char *tree_resolve(const struct tree *tree, const char *path, int flags);
 
 /* Opens a regular file for reading. Anything else, such as a FIFO, is EINVAL. */

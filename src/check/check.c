@@ -37,7 +37,7 @@ static unsigned cuda_served_by(const char *driver)
 static void find_libcuda(struct check *check)
 {
     struct judged *judged = &check->judged;
-    AUTO(strlist) libraries = {0};
+    AUTO(strlist) libraries = {};
 
     check->cuda = *judged->machine.cuda.text ? cuda_number(judged->machine.cuda.text)
                   : judged->driver           ? cuda_served_by(judged->driver)
@@ -57,7 +57,7 @@ enum verdict check_image(struct check *check, const struct tree *image, bool tho
 {
     struct report *report = &check->report;
     json_object *config = json_get(check->summary, "config", json_type_object);
-    struct strlist words = {0};
+    struct strlist words = {};
 
     json_get_strings(config, "Env", &check->env);
     json_get_strings(config, "Entrypoint", &words);
@@ -125,7 +125,7 @@ static const char *oldest_driver(const struct check *check)
 {
     const char *required = env_get(&check->env, "NVIDIA_REQUIRE_CUDA");
     const char *oldest =
-        first_driver_of(cuda_number(required ? after_prefix(required, "cuda>=") : NULL), false);
+        first_driver_of(cuda_number(required ? after_prefix(required, "cuda>=") : nullptr), false);
 
     FOR_EACH_PART_OF (&check->survey, part) {
         bool has_cubin = false;
@@ -134,7 +134,7 @@ static const char *oldest_driver(const struct check *check)
 
         const char *needed = part_decides(check, part)
                                  ? first_driver_of(part->cuda, has_cubin || !part->code.count)
-                                 : NULL;
+                                 : nullptr;
         if (needed && (!oldest || version_compare(needed, oldest) > 0))
             oldest = needed;
     }
@@ -143,7 +143,7 @@ static const char *oldest_driver(const struct check *check)
 
 static const char *capability_text(struct check *check, unsigned sm)
 {
-    return sm ? pool_printf(&check->report.pool, "%u.%u", sm / 10, sm % 10) : NULL;
+    return sm ? pool_printf(&check->report.pool, "%u.%u", sm / 10, sm % 10) : nullptr;
 }
 
 json_object *check_describe(struct check *check)
@@ -151,8 +151,8 @@ json_object *check_describe(struct check *check)
     static const unsigned known[] = {30, 35, 37, 50, 52,  60,  61,  70, 75,
                                      80, 86, 89, 90, 100, 103, 120, 121};
     json_object *description = json_object_new_object();
-    AUTO(strlist) targets = {0};
-    AUTO(strlist) generations = {0};
+    AUTO(strlist) targets = {};
+    AUTO(strlist) generations = {};
     unsigned least = 0, beyond = 0; /* the first that it serves, and the first after the last */
 
     FOR_EACH_PART_OF (&check->survey, part)

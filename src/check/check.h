@@ -14,12 +14,12 @@ struct judged {
     struct machine machine;
     struct choice choice; /* all its GPUs */
     bool is_here;
-    const char *driver; /* NULL if unknown */
+    const char *driver; /* Null if unknown */
     unsigned *models;   /* the SM numbers of its GPUs, each once */
     size_t model_count;
 };
 
-/* `gpu` and `driver` are the options' values, or NULL for this machine's. */
+/* `gpu` and `driver` are the options' values, or null for this machine's. */
 int judged_open(struct judged *judged, const char *sysroot, const char *gpu, const char *driver,
                 struct error *err);
 void judged_clear(struct judged *judged);
@@ -32,9 +32,9 @@ struct check {
     struct survey survey;
     struct loader loader;
     struct part_load {
-        const struct part *part; /* NULL for a program that only opens the driver's libraries */
+        const struct part *part; /* Null for a program that only opens the driver's libraries */
         struct load load;
-    } * loads;
+    } *loads;
     size_t load_count;
     unsigned cuda;      /* the newest that the libcuda in use serves: 124 for 12.4; 0 if unknown */
     const char *compat; /* the image's libcuda, if it is used for forward compatibility */

@@ -10,22 +10,20 @@
 
 #define MAGIC 0xba55ed50u
 
-enum {
-    KIND_PTX = 1,
-    KIND_CUBIN = 2,
-    FLAG_ZSTD = 0x8000,
-    FLAG_ONE_GPU = 0x100000,
-    FLAG_FAMILY = 0x200000,
-    MAX_STEPS = 1000000,
-    MAX_TARGETS = 256,
-    MAX_STUB = 8192,
-    LEAST_KERNEL = 1500, /* the bytes of a cubin that has one */
-    MAX_EMPTY_PTX = 96,
-    MAX_SAMPLE = 1 << 20,
-    /* A library has a few kernels for GPUs that it does not serve, and more for some than for
-     * others. Code counts from this fraction of its largest target. */
-    STRAY_FRACTION = 25
-};
+constexpr int KIND_PTX = 1;
+constexpr int KIND_CUBIN = 2;
+constexpr int FLAG_ZSTD = 0x8000;
+constexpr int FLAG_ONE_GPU = 0x100000;
+constexpr int FLAG_FAMILY = 0x200000;
+constexpr int MAX_STEPS = 1000000;
+constexpr int MAX_TARGETS = 256;
+constexpr int MAX_STUB = 8192;
+constexpr int LEAST_KERNEL = 1500; /* the bytes of a cubin that has one */
+constexpr int MAX_EMPTY_PTX = 96;
+constexpr int MAX_SAMPLE = 1 << 20;
+/* A library has a few kernels for GPUs that it does not serve, and more for some than for
+ * others. Code counts from this fraction of its largest target. */
+constexpr int STRAY_FRACTION = 25;
 
 struct container {
     uint32_t magic;
@@ -79,14 +77,14 @@ static void note_toolkit(struct code *code, const struct buffer *cubin)
 {
     static const char words[] = "compilation tools, release ";
     const char *release = memmem(cubin->data, cubin->size, words, strlen(words));
-    Elf64_Ehdr header = {0};
+    Elf64_Ehdr header = {};
     char *minor;
 
     memcpy(&header, cubin->data, cubin->size < sizeof header ? cubin->size : sizeof header);
     if (release) {
         unsigned long major = strtoul(release + strlen(words), &minor, 10);
         if (major < 100 && *minor == '.')
-            raise_toolkit(code, (unsigned)(major * 10 + strtoul(minor + 1, NULL, 10) % 10));
+            raise_toolkit(code, (unsigned)(major * 10 + strtoul(minor + 1, nullptr, 10) % 10));
     } else if (header.e_version >= 80 && header.e_version < 130) {
         raise_toolkit(code, header.e_version);
     }
@@ -94,8 +92,8 @@ static void note_toolkit(struct code *code, const struct buffer *cubin)
 
 static void sample(struct walk *walk, const struct entry *entry, uint64_t payload)
 {
-    AUTO(buffer) stored = {0};
-    AUTO(buffer) plain = {0};
+    AUTO(buffer) stored = {};
+    AUTO(buffer) plain = {};
 
     if (entry->packed_size > entry->size || entry->size > MAX_SAMPLE ||
         entry->plain_size > 8 * MAX_SAMPLE || !elf_read(walk->elf, payload, entry->size, &stored))
@@ -115,7 +113,7 @@ static void sample(struct walk *walk, const struct entry *entry, uint64_t payloa
 /* Linking with nvcc adds a cubin with no kernel, for its default target. */
 static bool is_empty_entry(const struct walk *walk, const struct entry *entry, uint64_t payload)
 {
-    AUTO(buffer) cubin = {0};
+    AUTO(buffer) cubin = {};
 
     if (entry->kind == KIND_PTX)
         return entry->plain_size > 0 && entry->plain_size <= MAX_EMPTY_PTX;
@@ -191,7 +189,7 @@ static bool walk_containers(struct walk *walk, uint64_t at, uint64_t end)
 void code_add_file(struct code *code, const struct elf *elf)
 {
     const Elf64_Shdr *section = elf_section(elf, ".nv_fatbin");
-    AUTO(code) own = {0};
+    AUTO(code) own = {};
     struct walk walk = {elf, &own};
 
     if (!section)
@@ -208,7 +206,7 @@ void code_add_file(struct code *code, const struct elf *elf)
 void code_clear(struct code *code)
 {
     free(code->targets);
-    *code = (struct code){0};
+    *code = (struct code){};
 }
 
 /* Jetson's parts share no cubins with the others. */

@@ -6,9 +6,7 @@
 #include "check/survey.h"
 #include "host/version.h"
 
-enum {
-    MAX_DESCRIPTION = 1 << 20
-};
+constexpr int MAX_DESCRIPTION = 1 << 20;
 
 static const struct framework {
     const char *name;
@@ -39,14 +37,14 @@ static const char *place_of(struct survey *survey, const struct framework *frame
 /* The text in the first quotes after `key`, in a file of Python's. "" for None or False. */
 static const char *value_in(struct survey *survey, const char *path, const char *key)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     struct error ignored;
     const char *value = tree_read(survey->image, path, MAX_DESCRIPTION, &text, &ignored) == 0
                             ? strstr(text.data, key)
-                            : NULL;
+                            : nullptr;
 
     if (!value)
-        return NULL;
+        return nullptr;
     value += strlen(key);
     value += strcspn(value, "'\")\n");
     return *value == '\'' || *value == '"'
@@ -111,14 +109,14 @@ static void add_if_present(struct survey *survey, const struct framework *framew
 
 void survey_read_frameworks(struct survey *survey)
 {
-    AUTO(strlist) sites = {0};
+    AUTO(strlist) sites = {};
 
     for (size_t i = 0; i < survey->packages.count + survey->binaries.count; i++) {
         bool is_package = i < survey->packages.count;
         const char *path = is_package ? survey->packages.items[i]
                                       : survey->binaries.items[i - survey->packages.count];
         const char *end = is_package ? strrchr(path, '/') : strstr(path, "/torch/");
-        autofree char *site = end ? xstrndup(path, (size_t)(end - path)) : NULL;
+        autofree char *site = end ? xstrndup(path, (size_t)(end - path)) : nullptr;
 
         if (!site || ends_with(site, "/conda-meta") || strlist_contains(&sites, site))
             continue;
@@ -131,7 +129,7 @@ void survey_read_frameworks(struct survey *survey)
 struct part *survey_framework_of(struct survey *survey, const char *path)
 {
     for (size_t i = 0; i < LENGTH(frameworks); i++) {
-        AUTO(strlist) patterns = {0};
+        AUTO(strlist) patterns = {};
 
         strlist_split(&patterns, frameworks[i].files, " ");
         for (size_t j = 0; j < patterns.count; j++)
@@ -139,5 +137,5 @@ struct part *survey_framework_of(struct survey *survey, const char *path)
                 return survey_part(survey, PART_FRAMEWORK, frameworks[i].name,
                                    place_of(survey, &frameworks[i], path));
     }
-    return NULL;
+    return nullptr;
 }

@@ -69,7 +69,7 @@ static void read_gpus(struct judged *judged)
         autofree char *path = xasprintf("/sys/bus/pci/devices/%s/device", gpu->address);
         autofree char *id = host_text(&machine->host, path);
         unsigned by_name = sm_of_model(gpu->model, &gpu->brand);
-        unsigned sm = id ? sm_of_device((unsigned)strtoul(id, NULL, 16)) : 0;
+        unsigned sm = id ? sm_of_device((unsigned)strtoul(id, nullptr, 16)) : 0;
 
         if (!sm && !(sm = by_name) && machine_ask_nvml(machine, &ignored) == 0)
             sm = parse_sm(gpu->architecture);
@@ -87,7 +87,7 @@ int judged_open(struct judged *judged, const char *sysroot, const char *gpu, con
                    strlen(driver) >= sizeof machine->gpus.driver_version))
         return fail(err, EINVAL,
                     "--driver %s: expected a driver's version, such as 535.104.05 or 580", driver);
-    if (machine_open(machine, sysroot, NULL, err) < 0 ||
+    if (machine_open(machine, sysroot, nullptr, err) < 0 ||
         (gpu && describe_gpu(judged, gpu, err) < 0))
         return -1;
     if (!gpu)
@@ -100,7 +100,7 @@ int judged_open(struct judged *judged, const char *sysroot, const char *gpu, con
         machine->asked_nvml = true;
         *machine->cuda.text = '\0';
     }
-    judged->driver = driver ? driver : *version ? version : NULL;
+    judged->driver = driver ? driver : *version ? version : nullptr;
     return 0;
 }
 

@@ -14,10 +14,8 @@
     ".json .md .mo .npy .npz .o .pem .pl .pm .png .py .pyc .pyi .pyx .rst .sh .svg .toml .txt "    \
     ".typed .xml .yaml .yml"
 
-enum {
-    MAX_DEPTH = 64,
-    LEAST_BINARY = sizeof(Elf64_Ehdr)
-};
+constexpr int MAX_DEPTH = 64;
+constexpr int LEAST_BINARY = sizeof(Elf64_Ehdr);
 
 static bool is_package(const char *folder, const char *name)
 {
@@ -54,7 +52,7 @@ static void list_folder(struct survey *survey, int parent, const char *name, con
                         unsigned depth)
 {
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    DIR *folder = fd < 0 ? nullptr : fdopendir(fd);
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (entry->d_type == DT_LNK || is_one_of(entry->d_name, ". .."))
@@ -74,7 +72,7 @@ static void list_folder(struct survey *survey, int parent, const char *name, con
 /* A fix-up layer has the same files as the layer below it. */
 static void sort_out(struct strlist *paths)
 {
-    struct strlist unique = {0};
+    struct strlist unique = {};
 
     strlist_sort(paths);
     for (size_t i = 0; i < paths->count; i++)

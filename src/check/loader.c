@@ -7,11 +7,9 @@
 
 #define SYSTEM_FOLDERS "/lib/" TRIPLET ":/usr/lib/" TRIPLET ":/lib64:/usr/lib64:/lib:/usr/lib"
 
-enum {
-    MAX_CACHE = 16 << 20,
-    MAX_OBJECTS = 512,
-    MAX_FOLDERS = 128 /* in one list */
-};
+constexpr int MAX_CACHE = 16 << 20;
+constexpr int MAX_OBJECTS = 512;
+constexpr int MAX_FOLDERS = 128; /* in one list */
 
 void loader_open(struct loader *loader, const struct tree *image, const struct strlist *env,
                  struct pool *pool)
@@ -42,7 +40,7 @@ static const char *find_file(const struct loader *loader, const char *folder, co
     struct stat st;
 
     if (tree_stat(loader->image, path, 0, &st) < 0 || !S_ISREG(st.st_mode))
-        return NULL;
+        return nullptr;
     return pool_keep(loader->pool, tree_resolve(loader->image, path, 0));
 }
 
@@ -58,7 +56,7 @@ static const char *search(const struct loader *loader, char **folders, const cha
 
         autofree char *folder = xasprintf("%s%s", rest ? origin : "", rest ? rest : folders[i]);
         autofree char *real =
-            is_drivers_library(name) ? tree_resolve(loader->image, folder, 0) : NULL;
+            is_drivers_library(name) ? tree_resolve(loader->image, folder, 0) : nullptr;
         if (equal(real, library_folder(loader->image)))
             return ""; /* the driver's own is there */
 
@@ -66,23 +64,23 @@ static const char *search(const struct loader *loader, char **folders, const cha
         if (path)
             return path;
     }
-    return NULL;
+    return nullptr;
 }
 
 static const char *search_list(const struct loader *loader, const char *list, const char *owner,
                                const char *name)
 {
-    AUTO(strlist) folders = {0};
+    AUTO(strlist) folders = {};
 
     strlist_split(&folders, list ? list : "", ":");
-    return folders.count ? search(loader, folders.items, owner, name) : NULL;
+    return folders.count ? search(loader, folders.items, owner, name) : nullptr;
 }
 
 const char *find_in_wheels(const struct loader *loader, const char *site, const char *name)
 {
     autofree char *folder = path_join(site, "nvidia");
-    AUTO(strlist) wheels = {0};
-    const char *path = NULL;
+    AUTO(strlist) wheels = {};
+    const char *path = nullptr;
     struct error ignored;
 
     tree_list(loader->image, folder, &wheels, &ignored);
@@ -113,10 +111,11 @@ static void find(const struct load *load, struct loaded *wanted)
     }
     (void)(FOUND_BY("LD_LIBRARY_PATH", search(loader, loader->library_path, asker->path, name)) ||
            FOUND_BY("RUNPATH", search_list(loader, asker->links.runpath, asker->path, name)) ||
-           FOUND_BY("the driver", is_drivers_library(name) ? "" : NULL) ||
-           FOUND_BY("ld.so.cache", cached ? find_file(loader, "", cached) : NULL) ||
+           FOUND_BY("the driver", is_drivers_library(name) ? "" : nullptr) ||
+           FOUND_BY("ld.so.cache", cached ? find_file(loader, "", cached) : nullptr) ||
            FOUND_BY("the system's folders", search_list(loader, SYSTEM_FOLDERS, "", name)) ||
-           FOUND_BY("its wheel", load->wheels ? find_in_wheels(loader, load->wheels, name) : NULL));
+           FOUND_BY("its wheel",
+                    load->wheels ? find_in_wheels(loader, load->wheels, name) : nullptr));
 }
 
 static void read_links(const struct load *load, struct loaded *object)
@@ -124,7 +123,7 @@ static void read_links(const struct load *load, struct loaded *object)
     struct error ignored;
     autoclose int fd =
         is_empty(object->path) ? -1 : tree_open(load->loader->image, object->path, &ignored);
-    AUTO(elf) elf = {0};
+    AUTO(elf) elf = {};
 
     if (fd >= 0 && elf_open(&elf, fd) == ELF_SOUND)
         elf_read_links(&elf, &object->links);

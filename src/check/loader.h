@@ -20,7 +20,7 @@ void loader_clear(struct loader *loader);
 
 struct loaded {
     const char *name;
-    const char *path;  /* with no links in it; "" for the driver's; NULL if it was not found */
+    const char *path;  /* with no links in it; "" for the driver's; null if it was not found */
     const char *route; /* "LD_LIBRARY_PATH", "RPATH" and so on */
     size_t asker;      /* the index of the object that needs it */
     struct elf_links links;
@@ -29,7 +29,7 @@ struct loaded {
 /* What one process has loaded. The first object is where it started. */
 struct load {
     const struct loader *loader;
-    const char *wheels; /* the site whose NVIDIA wheels it looks in at last, or NULL */
+    const char *wheels; /* the site whose NVIDIA wheels it looks in at last, or null */
     struct loaded *objects;
     size_t count;
 };
@@ -42,5 +42,5 @@ void load_clear(struct load *load);
 
 /* Whether gpubox puts a library of that name into the container, ahead of the image's cache. */
 bool is_drivers_library(const char *name);
-/* The copy in a site's NVIDIA wheels, or NULL. */
+/* The copy in a site's NVIDIA wheels, or null. */
 const char *find_in_wheels(const struct loader *loader, const char *site, const char *name);

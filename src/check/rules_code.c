@@ -7,10 +7,8 @@
 #include "host/version.h"
 #include "store/platform.h"
 
-enum {
-    LONG_JIT_BYTES = 1 << 20, /* of packed PTX: tens of seconds */
-    MAX_LISTED = 5
-};
+constexpr int LONG_JIT_BYTES = 1 << 20; /* of packed PTX: tens of seconds */
+constexpr int MAX_LISTED = 5;
 
 static const char *cuda_text(struct check *check, unsigned cuda)
 {
@@ -22,7 +20,7 @@ void wrong_architecture(struct check *check, struct report *report)
     struct platform own, actual = platform_of(check->summary);
     struct error ignored;
 
-    platform_parse(NULL, &own, &ignored);
+    platform_parse(nullptr, &own, &ignored);
     *own.variant = '\0';
     if (!check->judged.is_here || platform_fit(&own, &actual))
         return;
@@ -248,7 +246,7 @@ void cuda_compatibility(struct check *check, struct report *report)
 
 static void because_of_targets(struct check *check, const struct part *part)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     code_list_targets(&part->code, &names);
 
@@ -286,9 +284,8 @@ static void tell_missing(struct check *check, const struct part *part, unsigned 
                generation->last_cuda ? generation->last_cuda : "");
 }
 
-void arch_missing(struct check *check, struct report *report)
+void arch_missing(struct check *check, struct report *)
 {
-    (void)report;
     for_each_fit(check, FIT_NONE, tell_missing);
 }
 
@@ -307,9 +304,8 @@ static void tell_too_new(struct check *check, const struct part *part, unsigned 
     remedy_driver_for(check, cuda_of_isa(isa), false);
 }
 
-void ptx_too_new(struct check *check, struct report *report)
+void ptx_too_new(struct check *check, struct report *)
 {
-    (void)report;
     for_each_fit(check, FIT_PTX_TOO_NEW, tell_too_new);
 }
 
@@ -328,9 +324,8 @@ static void tell_setting(struct check *check, const struct part *part, unsigned 
     remedy(&check->report, "# run it with -e %s=0", name);
 }
 
-void jit_setting(struct check *check, struct report *report)
+void jit_setting(struct check *check, struct report *)
 {
-    (void)report;
     for_each_fit(check, FIT_PTX, tell_setting);
     for_each_fit(check, FIT_CUBIN, tell_setting);
 }
@@ -350,8 +345,7 @@ static void tell_jit(struct check *check, const struct part *part, unsigned sm)
     remedy(&check->report, "# use a build with sm_%u, or keep ~/.nv/ComputeCache in a volume", sm);
 }
 
-void long_jit(struct check *check, struct report *report)
+void long_jit(struct check *check, struct report *)
 {
-    (void)report;
     for_each_fit(check, FIT_PTX, tell_jit);
 }

@@ -6,10 +6,8 @@
 #include "host/generation.h"
 #include "host/version.h"
 
-enum {
-    MAX_LOADS = 16,
-    MAX_SETTINGS = 1 << 20
-};
+constexpr int MAX_LOADS = 16;
+constexpr int MAX_SETTINGS = 1 << 20;
 
 #define FOR_EACH_OBJECT(owner, object)                                                             \
     for (const struct part_load *owner = check->loads; owner < check->loads + check->load_count;   \
@@ -39,7 +37,8 @@ static void add_load(struct check *check, const struct part *part)
     struct load *load = &entry->load;
     bool is_tensorflow = part && equal(part->name, "TensorFlow");
 
-    *entry = (struct part_load){part, {&check->loader, part && !is_tensorflow ? part->site : NULL}};
+    *entry =
+        (struct part_load){part, {&check->loader, part && !is_tensorflow ? part->site : nullptr}};
     for (size_t i = 0; is_tensorflow && i < part->files.count; i++)
         if (strstr(part->files.items[i], "_framework"))
             load_file(load, part->files.items[i]);
@@ -56,7 +55,7 @@ void load_parts(struct check *check)
         if (part_decides(check, part) && check->load_count < MAX_LOADS)
             add_load(check, part);
     if (check->load_count == 0)
-        add_load(check, NULL);
+        add_load(check, nullptr);
 }
 
 static bool has_file(const struct check *check, const char *path)
@@ -83,10 +82,10 @@ void musl_image(struct check *check, struct report *report)
 void gpu_not_requested(struct check *check, struct report *report)
 {
     const char *devices = env_get(&check->env, "NVIDIA_VISIBLE_DEVICES");
-    AUTO(gpu_wish) wish = {0};
+    AUTO(gpu_wish) wish = {};
     struct error problem;
 
-    if (gpu_wish_parse(NULL, &check->env, &wish, &problem) < 0 ||
+    if (gpu_wish_parse(nullptr, &check->env, &wish, &problem) < 0 ||
         (!(wish.capabilities & CAPABILITY_COMPUTE) && check->loads[0].part)) {
         found(report, SEVERITY_ERROR, "The image asks for a driver without CUDA");
         because(report, "NVIDIA_DRIVER_CAPABILITIES is %s",
@@ -101,8 +100,8 @@ void gpu_not_requested(struct check *check, struct report *report)
 
 /* A library of the image's that is loaded in place of the driver's. */
 struct intruder {
-    const struct loaded *object; /* NULL if there is none */
-    const char *version;         /* NULL if its name has none */
+    const struct loaded *object; /* Null if there is none */
+    const char *version;         /* Null if its name has none */
     bool is_stub, is_compat;
 };
 
@@ -110,10 +109,10 @@ static struct intruder find_intruder(const struct check *check)
 {
     FOR_EACH_OBJECT (owner, object) {
         const char *suffix =
-            is_empty(object->path) ? NULL : strstr(path_name(object->path), ".so.");
+            is_empty(object->path) ? nullptr : strstr(path_name(object->path), ".so.");
         struct intruder intruder = {
             object,
-            suffix && is_version(suffix + 4) && strchr(suffix + 4, '.') ? suffix + 4 : NULL};
+            suffix && is_version(suffix + 4) && strchr(suffix + 4, '.') ? suffix + 4 : nullptr};
 
         if (is_empty(object->path) || !is_drivers_library(object->name) ||
             equal(object->route, "its path") ||
@@ -124,7 +123,7 @@ static struct intruder find_intruder(const struct check *check)
         if (!intruder.is_compat || !check->compat)
             return intruder;
     }
-    return (struct intruder){0};
+    return (struct intruder){};
 }
 
 static void because_of_route(struct report *report, const struct loaded *object)
@@ -160,21 +159,21 @@ void compat_on_geforce(struct check *check, struct report *report)
     because_of_route(report, intruder.object);
 }
 
-/* The file in the image's ld.so.conf.d that lists the folder, or NULL. */
+/* The file in the image's ld.so.conf.d that lists the folder, or null. */
 static const char *compat_listing(struct check *check)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct error ignored;
 
     tree_list(check->survey.image, "/etc/ld.so.conf.d", &names, &ignored);
     for (size_t i = 0; i < names.count; i++) {
         const char *path = pool_printf(&check->report.pool, "/etc/ld.so.conf.d/%s", names.items[i]);
-        AUTO(buffer) text = {0};
+        AUTO(buffer) text = {};
         if (tree_read(check->survey.image, path, MAX_SETTINGS, &text, &ignored) == 0 &&
             strstr(text.data, "/compat"))
             return path;
     }
-    return NULL;
+    return nullptr;
 }
 
 void compat_too_old(struct check *check, struct report *report)
@@ -254,16 +253,16 @@ static bool is_missing(const struct check *check, const struct loaded *object)
 static void find_missing(struct check *check, bool cudnn)
 {
     struct report *report = &check->report;
-    const struct part_load *told = NULL;
+    const struct part_load *told = nullptr;
 
     FOR_EACH_OBJECT (owner, object) {
         if (!owner->part || !is_missing(check, object) ||
-            cudnn != (after_prefix(object->name, "libcudnn") != NULL))
+            cudnn != (after_prefix(object->name, "libcudnn") != nullptr))
             continue;
 
         const char *elsewhere =
             survey_find(&check->survey, pool_printf(&report->pool, "%s*", object->name));
-        const char *other = cudnn ? survey_find(&check->survey, "libcudnn.so.*") : NULL;
+        const char *other = cudnn ? survey_find(&check->survey, "libcudnn.so.*") : nullptr;
         if (told != owner) {
             found(report, severity_of_load(check, owner), "%s cannot find %s",
                   part_title(check, owner->part), object->name);
@@ -284,19 +283,17 @@ static void find_missing(struct check *check, bool cudnn)
     }
 }
 
-void cudnn_missing(struct check *check, struct report *report)
+void cudnn_missing(struct check *check, struct report *)
 {
-    (void)report;
     find_missing(check, true);
 }
 
-void needed_library_missing(struct check *check, struct report *report)
+void needed_library_missing(struct check *check, struct report *)
 {
-    (void)report;
     find_missing(check, false);
 }
 
-/* The first "LIBRARY VERSION" that an object needs and the loaded library lacks, or NULL. */
+/* The first "LIBRARY VERSION" that an object needs and the loaded library lacks, or null. */
 static const char *lacking_version(const struct load *load, const struct loaded *object,
                                    const struct loaded **library)
 {
@@ -311,7 +308,7 @@ static const char *lacking_version(const struct load *load, const struct loaded 
                 return version + 1;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 /* conda's Python brings a newer libstdc++ along, through an RPATH of its own. */
@@ -329,7 +326,8 @@ void needed_library_too_old(struct check *check, struct report *report)
     const struct loaded *library;
 
     FOR_EACH_OBJECT (owner, object) {
-        const char *version = owner->part ? lacking_version(&owner->load, object, &library) : NULL;
+        const char *version =
+            owner->part ? lacking_version(&owner->load, object, &library) : nullptr;
         if (!version)
             continue;
         found(report,
@@ -349,9 +347,9 @@ void wheel_shadowed(struct check *check, struct report *report)
         const char *own = owner->part && owner->part->site &&
                                   equal(object->route, "LD_LIBRARY_PATH") && !is_empty(object->path)
                               ? find_in_wheels(&check->loader, owner->part->site, object->name)
-                              : NULL;
-        const char *wanted = own ? survey_library_version(&check->survey, own) : NULL;
-        const char *actual = own ? survey_library_version(&check->survey, object->path) : NULL;
+                              : nullptr;
+        const char *wanted = own ? survey_library_version(&check->survey, own) : nullptr;
+        const char *actual = own ? survey_library_version(&check->survey, object->path) : nullptr;
         bool is_comparable = wanted && actual && strchr(actual, '.');
 
         if (!own || equal(own, object->path) ||

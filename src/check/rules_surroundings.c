@@ -4,15 +4,13 @@
 #include "base/cleanup.h"
 #include "check/check.h"
 
-enum {
-    MAX_PASSWD = 16 << 20
-};
+constexpr int MAX_PASSWD = 16 << 20;
 
 void no_compiler(struct check *check, struct report *report)
 {
     const struct survey *survey = &check->survey;
 
-    if (!survey_package(survey, "triton pytorch_triton", NULL) || survey_find(survey, "*gcc") ||
+    if (!survey_package(survey, "triton pytorch_triton", nullptr) || survey_find(survey, "*gcc") ||
         survey_find(survey, "*gcc-[0-9]*") || survey_find(survey, "clang*"))
         return;
     found(report, SEVERITY_INFO,
@@ -26,7 +24,7 @@ void no_passwd_entry(struct check *check, struct report *report)
     const char *user =
         json_get_string(json_get(check->summary, "config", json_type_object), "User");
     const char *id = *pool_split(&report->pool, user, ":");
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     struct error ignored;
     uint64_t number;
 
@@ -34,7 +32,7 @@ void no_passwd_entry(struct check *check, struct report *report)
         env_get(&check->env, "USER"))
         return;
     tree_read(check->survey.image, "/etc/passwd", MAX_PASSWD, &text, &ignored);
-    FOR_EACH (line, pool_split(&report->pool, text.size ? text.data : NULL, "\n"))
+    FOR_EACH (line, pool_split(&report->pool, text.size ? text.data : nullptr, "\n"))
         if (strchr(line, ':') && after_prefix(strchrnul(strchr(line, ':') + 1, ':'),
                                               pool_printf(&report->pool, ":%s:", id)))
             return;
@@ -46,7 +44,7 @@ void no_passwd_entry(struct check *check, struct report *report)
 
 void verbs_missing(struct check *check, struct report *report)
 {
-    AUTO(strlist) adapters = {0};
+    AUTO(strlist) adapters = {};
 
     host_list(&check->judged.machine.host, "/sys/class/infiniband", &adapters);
     if (!check->judged.is_here || adapters.count == 0 ||
@@ -61,8 +59,8 @@ void verbs_missing(struct check *check, struct report *report)
 
 void pmi_mismatch(struct check *check, struct report *report)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) cache = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) cache = {};
 
     if (host_read(&check->judged.machine.host, LOADER_CACHE, &file))
         loader_cache_parse(&file, &cache);

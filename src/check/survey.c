@@ -6,10 +6,8 @@
 #include "base/cleanup.h"
 #include "host/version.h"
 
-enum {
-    HOLLOW_FROM = 16 << 20,
-    HOLLOW_FRACTION = 1000
-};
+constexpr int HOLLOW_FROM = 16 << 20;
+constexpr int HOLLOW_FRACTION = 1000;
 
 /* NVIDIA's libraries, by the start of their files' names, and the wheels that they come in. */
 static const struct library {
@@ -39,7 +37,7 @@ static const struct library *library_of(const char *path)
     for (size_t i = 0; i < LENGTH(libraries); i++)
         if (after_prefix(path_name(path), libraries[i].start) && strstr(path_name(path), ".so"))
             return &libraries[i];
-    return NULL;
+    return nullptr;
 }
 
 /* The toolkit's samples and tools, and copies of the driver, are not what an image is for. */
@@ -69,7 +67,7 @@ const char *survey_site_of(const struct survey *survey, const char *path)
     const char *end = strstr(path, "-packages/");
 
     end = end ? end + strlen("-packages") : strstr(path, "/nvidia/");
-    return end ? pool_printf(survey->pool, "%.*s", (int)(end - path), path) : NULL;
+    return end ? pool_printf(survey->pool, "%.*s", (int)(end - path), path) : nullptr;
 }
 
 const char *survey_find(const struct survey *survey, const char *pattern)
@@ -77,7 +75,7 @@ const char *survey_find(const struct survey *survey, const char *pattern)
     for (size_t i = 0; i < survey->binaries.count; i++)
         if (fnmatch(pattern, path_name(survey->binaries.items[i]), 0) == 0)
             return survey->binaries.items[i];
-    return NULL;
+    return nullptr;
 }
 
 /* Its description is NAME-VERSION.dist-info, or conda's NAME-VERSION-BUILD.json. */
@@ -87,7 +85,7 @@ const char *survey_package(const struct survey *survey, const char *patterns, co
 
     for (size_t i = 0; i < survey->packages.count; i++) {
         const char *path = survey->packages.items[i],
-                   *rest = site ? after_prefix(path, site) : NULL;
+                   *rest = site ? after_prefix(path, site) : nullptr;
         autofree char *name = xstrdup(path_name(path));
         char *version = strchr(name, '-');
 
@@ -99,16 +97,17 @@ const char *survey_package(const struct survey *survey, const char *patterns, co
             if (fnmatch(pattern, name, FNM_CASEFOLD) == 0 && *version >= '0' && *version <= '9')
                 return pool_printf(survey->pool, "%.*s", (int)strcspn(version, "-"), version);
     }
-    return NULL;
+    return nullptr;
 }
 
 const char *survey_library_version(const struct survey *survey, const char *path)
 {
     const struct library *library = library_of(path);
     const char *site = survey_site_of(survey, path), *suffix = strstr(path_name(path), ".so.");
-    const char *version = library && site ? survey_package(survey, library->packages, site) : NULL;
+    const char *version =
+        library && site ? survey_package(survey, library->packages, site) : nullptr;
 
-    return version ? version : suffix && is_version(suffix + 4) ? suffix + 4 : NULL;
+    return version ? version : suffix && is_version(suffix + 4) ? suffix + 4 : nullptr;
 }
 
 const char *survey_mpi(const struct survey *survey)
@@ -122,7 +121,7 @@ const char *survey_mpi(const struct survey *survey)
     for (size_t i = 0; i < LENGTH(kinds); i++)
         if (survey_find(survey, kinds[i][0]))
             return kinds[i][1];
-    return NULL;
+    return nullptr;
 }
 
 /* The runtime's soname has the toolkit's major version, and before CUDA 11 its minor one too. */
@@ -143,14 +142,14 @@ static bool is_hollow(const struct elf *elf)
     return section && elf->size > HOLLOW_FROM && section->sh_size < elf->size / HOLLOW_FRACTION;
 }
 
-/* `part` is NULL for a file that is a part by itself if it has GPU code. */
+/* `part` is null for a file that is a part by itself if it has GPU code. */
 static void read_file(struct survey *survey, struct part *part, const char *path)
 {
     struct error ignored;
     autoclose int fd = tree_open(survey->image, path, &ignored);
-    AUTO(elf) elf = {0};
-    AUTO(elf_links) links = {0};
-    AUTO(code) code = {0};
+    AUTO(elf) elf = {};
+    AUTO(elf_links) links = {};
+    AUTO(code) code = {};
     enum elf_state state = fd < 0 ? ELF_OTHER : elf_open(&elf, fd);
 
     if (state == ELF_SOUND && !(library_of(path) && is_hollow(&elf)))
@@ -158,7 +157,7 @@ static void read_file(struct survey *survey, struct part *part, const char *path
     if (!part && (code.count > 0 || code.damaged || state == ELF_DAMAGED)) {
         part = survey_part(survey, PART_PROGRAM, path, path);
         part->code = code;
-        code = (struct code){0};
+        code = (struct code){};
     }
     if (!part)
         return;
@@ -177,7 +176,7 @@ static void read_kind(struct survey *survey, enum part_kind kind, const bool *is
     for (size_t i = 0; i < survey->binaries.count; i++) {
         const char *path = survey->binaries.items[i];
         const struct library *library = library_of(path);
-        struct part *part = NULL;
+        struct part *part = nullptr;
 
         if (is_frameworks[i] || is_incidental(survey, path) ||
             (library ? library->kind : PART_PROGRAM) != kind)

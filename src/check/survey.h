@@ -19,8 +19,8 @@ struct part {
     enum part_kind kind;
     const char *name;
     const char *place;   /* tells several of one name apart */
-    const char *version; /* NULL if unknown */
-    const char *site;    /* the folder of Python packages that it is in, or NULL */
+    const char *version; /* Null if unknown */
+    const char *site;    /* the folder of Python packages that it is in, or null */
     struct strlist files;
     bool is_cpu_build;
     unsigned cuda;  /* that it was built with: 124 for 12.4; 0 if unknown */
@@ -31,7 +31,7 @@ struct part {
 struct survey {
     const struct tree *image;
     struct pool *pool;
-    const char *command;     /* the program that the image starts, as it names it; or NULL */
+    const char *command;     /* the program that the image starts, as it names it; or null */
     struct strlist binaries; /* the paths of regular files that may be programs or libraries */
     struct strlist packages; /* of Python's and conda's descriptions of what is installed */
     struct part *parts;
@@ -47,24 +47,24 @@ void survey_clear(struct survey *survey);
     for (struct part * (name) = (survey)->parts;                                                   \
          (size_t)((name) - (survey)->parts) < (survey)->part_count; (name)++)
 
-/* The first binary whose file name fits a pattern, or NULL. */
+/* The first binary whose file name fits a pattern, or null. */
 const char *survey_find(const struct survey *survey, const char *pattern);
 /* The version of the first package whose name fits any of the patterns, which have spaces between
- * them; or NULL. With `site`, only that folder's packages count. */
+ * them; or null. With `site`, only that folder's packages count. */
 const char *survey_package(const struct survey *survey, const char *patterns, const char *site);
-/* A library's version, from its package or else from its file's name; or NULL. */
+/* A library's version, from its package or else from its file's name; or null. */
 const char *survey_library_version(const struct survey *survey, const char *path);
-/* Such as "Open MPI 4", or NULL. */
+/* Such as "Open MPI 4", or null. */
 const char *survey_mpi(const struct survey *survey);
 
 /* Fills `binaries` and `packages`. */
 void survey_list_files(struct survey *survey);
 /* Adds the parts that are frameworks, with no files yet. */
 void survey_read_frameworks(struct survey *survey);
-/* The framework that a file belongs to, which is added if need be; or NULL. */
+/* The framework that a file belongs to, which is added if need be; or null. */
 struct part *survey_framework_of(struct survey *survey, const char *path);
 /* Adds it unless it is there. The address holds until the next one is added. */
 struct part *survey_part(struct survey *survey, enum part_kind kind, const char *name,
                          const char *place);
-/* The folder of Python packages that a path lies in, or NULL. */
+/* The folder of Python packages that a path lies in, or null. */
 const char *survey_site_of(const struct survey *survey, const char *path);

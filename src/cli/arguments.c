@@ -11,14 +11,14 @@ static const struct option_spec *find_option(const struct command *command, cons
     for (const struct option_spec *spec = command->options; spec && spec->name; spec++)
         if (name ? equal(spec->name, name) || equal(spec->alias, name) : spec->letter == letter)
             return spec;
-    return NULL;
+    return nullptr;
 }
 
 static const char *parse_switch(const char *value)
 {
     bool on = true;
 
-    return value && !parse_flag(value, &on) ? NULL : on ? "true" : "false";
+    return value && !parse_flag(value, &on) ? nullptr : on ? "true" : "false";
 }
 
 /* Records one option. If it needs a value and none was attached, it takes the next word. */
@@ -46,21 +46,21 @@ static int parse_long(const struct command *command, char ***words, struct argum
 
     if (!spec)
         return fail_usage(err, "unknown option --%s", name);
-    return add_option(spec, equals ? equals + 1 : NULL, words, args, err);
+    return add_option(spec, equals ? equals + 1 : nullptr, words, args, err);
 }
 
 static int parse_letters(const struct command *command, char ***words, struct arguments *args,
                          struct error *err)
 {
     for (const char *letter = **words + 1; *letter; letter++) {
-        const struct option_spec *spec = find_option(command, NULL, *letter);
+        const struct option_spec *spec = find_option(command, nullptr, *letter);
         if (!spec)
             return fail_usage(err, "unknown option -%c", *letter);
         if (letter[1] == '=')
             return add_option(spec, letter + 2, words, args, err);
         if (spec->value)
-            return add_option(spec, letter[1] ? letter + 1 : NULL, words, args, err);
-        if (add_option(spec, NULL, words, args, err) < 0)
+            return add_option(spec, letter[1] ? letter + 1 : nullptr, words, args, err);
+        if (add_option(spec, nullptr, words, args, err) < 0)
             return -1;
     }
     return 0;
@@ -80,7 +80,7 @@ int arguments_parse(const struct command *command, char **words, struct argument
         } else if (equal(word, "--")) {
             options_ended = true;
         } else if (equal(word, "--help") ||
-                   (equal(word, "-h") && !find_option(command, NULL, 'h'))) {
+                   (equal(word, "-h") && !find_option(command, nullptr, 'h'))) {
             return 1;
         } else if ((word[1] == '-' ? parse_long : parse_letters)(command, &words, args, err) < 0) {
             return -1;
@@ -98,7 +98,7 @@ void arguments_clear(struct arguments *args)
 {
     free(args->options);
     strlist_clear(&args->operands);
-    *args = (struct arguments){0};
+    *args = (struct arguments){};
 }
 
 const char *option_value(const struct arguments *args, const char *name)
@@ -106,7 +106,7 @@ const char *option_value(const struct arguments *args, const char *name)
     for (size_t i = args->option_count; i-- > 0;)
         if (equal(args->options[i].spec->name, name))
             return args->options[i].value;
-    return NULL;
+    return nullptr;
 }
 
 bool option_is_set(const struct arguments *args, const char *name)

@@ -14,9 +14,9 @@ static int generate(const struct arguments *args, struct error *err)
 {
     const char *path = option_value(args, "output"), *format = option_value(args, "format");
     const char *mode = option_value(args, "mode"), *root = option_value(args, "driver-root");
-    AUTO(strlist) strategies = {0};
-    AUTO(toolkit) toolkit = {0};
-    AUTO(buffer) text = {0};
+    AUTO(strlist) strategies = {};
+    AUTO(toolkit) toolkit = {};
+    AUTO(buffer) text = {};
 
     if (format && !is_one_of(format, "json yaml"))
         return fail_usage(err, "--format takes json or yaml, not '%s'", format);
@@ -67,7 +67,7 @@ const struct command cdi_generate_command = {
             {"device-name-strategy", 0, "HOW", "index and uuid (the default), or type-index"},
             {"driver-root", 0, "DIR", "Where a driver's container keeps its files"},
             {"mode", 0, "MODE", "auto, nvml or wsl, which all find out by themselves"},
-            {0},
+            {},
         },
     .run = generate,
 };

@@ -22,21 +22,21 @@ static void add_names(json_object *spec, const char *path, json_object *files)
 static int list(const struct arguments *args, struct error *err)
 {
     autojson json_object *files = json_object_new_object(); /* by the device's name */
-    AUTO(host) host = {0};
-    AUTO(strlist) paths = {0};
+    AUTO(host) host = {};
+    AUTO(strlist) paths = {};
     int status = 0;
 
     if (host_open(&host, chosen_sysroot(), err) < 0)
         return -1;
     cdi_list_files(&host, &paths);
     for (size_t i = 0; i < paths.count; i++) {
-        AUTO(buffer) text = {0};
+        AUTO(buffer) text = {};
         bool readable = host_read(&host, paths.items[i], &text);
 
         if (!readable)
             error_set_errno(err, "cannot read %s", paths.items[i]);
 
-        autojson json_object *spec = readable ? cdi_parse(&text, paths.items[i], err) : NULL;
+        autojson json_object *spec = readable ? cdi_parse(&text, paths.items[i], err) : nullptr;
         add_names(spec, paths.items[i], files);
         if (!spec)
             print_notice("%s", err->text), status = 1;
@@ -56,6 +56,6 @@ const struct command cdi_list_command = {
     .description = "They come from the files in /etc/cdi and /var/run/cdi. With --json, each name\n"
                    "has its file.\n",
     .examples = "gpubox cdi list\n",
-    .options = (const struct option_spec[]){JSON_OPTION, {0}},
+    .options = (const struct option_spec[]){JSON_OPTION, {}},
     .run = list,
 };

@@ -24,7 +24,7 @@ static void add_row(struct strlist *cells, const char *label, const char *value)
 static void add_list(struct strlist *cells, const char *label, json_object *description,
                      const char *key)
 {
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
 
     json_get_strings(description, key, &words);
 
@@ -34,7 +34,7 @@ static void add_list(struct strlist *cells, const char *label, json_object *desc
 
 static void describe_machine(const struct judged *judged, json_object *description)
 {
-    AUTO(strlist) gpus = {0};
+    AUTO(strlist) gpus = {};
 
     for (size_t i = 0; i < judged->machine.gpus.count; i++) {
         const struct gpu *gpu = &judged->machine.gpus.items[i];
@@ -48,7 +48,7 @@ static void describe_machine(const struct judged *judged, json_object *descripti
 
 static void print_text(const struct check *check, json_object *description, enum verdict verdict)
 {
-    AUTO(strlist) cells = {0};
+    AUTO(strlist) cells = {};
 
     json_object_object_foreach (json_get(description, "versions", json_type_object), name, version)
         add_row(&cells, name, json_object_get_string(version));
@@ -67,10 +67,10 @@ static void print_text(const struct check *check, json_object *description, enum
 static int judge(const struct arguments *args, struct error *err)
 {
     bool brief = option_is_set(args, "brief");
-    AUTO(store) store = {0};
-    AUTO(image) image = {0};
-    AUTO(image_files) files = {0};
-    AUTO(check) check = {0};
+    AUTO(store) store = {};
+    AUTO(image) image = {};
+    AUTO(image_files) files = {};
+    AUTO(check) check = {};
 
     if (judged_open(&check.judged, chosen_sysroot(), option_value(args, "gpu"),
                     option_value(args, "driver"), err) < 0)
@@ -106,9 +106,9 @@ const struct command check_command = {
         (const struct option_spec[]){
             {"gpu", 0, "GPU", "Judge for another machine's GPU, by its name or as sm_61"},
             {"driver", 0, "VERSION", "Judge for this driver"},
-            {"brief", 0, NULL, "Print only the first reason, and only if it fails"},
+            {"brief", 0, nullptr, "Print only the first reason, and only if it fails"},
             JSON_OPTION,
-            {0},
+            {},
         },
     .min_operands = 1,
     .max_operands = 1,

@@ -1,33 +1,27 @@
 /* What a command is. Parsing and --help both come from this one description. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "base/strlist.h"
 
-enum {
-    EXIT_USAGE = 2
-};
+constexpr int EXIT_USAGE = 2;
 
 #define ANY_NUMBER SIZE_MAX
 
 struct option_spec {
     const char *name;  /* without the dashes */
     char letter;       /* or 0 */
-    const char *value; /* what the value is called in the help; NULL for a switch */
+    const char *value; /* what the value is called in the help; null for a switch */
     const char *help;
-    const char *alias; /* another long name, or NULL */
+    const char *alias; /* another long name, or null */
     /* Docker has the option and we cannot honour it. It is not listed, and `help` says why. */
     bool refused;
 };
 
-#define JSON_OPTION                                                                                \
-    {                                                                                              \
-        "json", 0, NULL, "Print JSON"                                                              \
-    }
+#define JSON_OPTION {"json", 0, nullptr, "Print JSON"}
 
 struct given_option {
     const struct option_spec *spec;
@@ -44,7 +38,7 @@ struct command {
     const char *usage;                 /* what follows "gpubox NAME [OPTIONS]" */
     const char *description;           /* paragraphs, wrapped by hand at 80 columns */
     const char *examples;              /* lines, each ending in a newline */
-    const struct option_spec *options; /* ends with {0}; or NULL */
+    const struct option_spec *options; /* ends with {}; or null */
     size_t min_operands, max_operands;
     size_t command_after; /* unless 0, the words after so many operands are the user's command */
     /* It runs that command, so every failure of gpubox's own exits with 125. */
@@ -69,17 +63,15 @@ void arguments_clear(struct arguments *args);
 
 /* Options are asked for by their long name. Where one is repeated, the last counts. */
 bool option_is_set(const struct arguments *args, const char *name);
-const char *option_value(const struct arguments *args, const char *name); /* NULL if not given */
+const char *option_value(const struct arguments *args, const char *name); /* Null if not given */
 /* Appends every value of a repeatable option to `values`. */
 void option_values(const struct arguments *args, const char *name, struct strlist *values);
 
-enum {
-    ERROR_USAGE = -1,    /* main() answers it with the exit status for bad usage */
-    ERROR_REPORTED = -2, /* the cause has been printed already */
-};
+constexpr int ERROR_USAGE = -1;    /* main() answers it with the exit status for bad usage */
+constexpr int ERROR_REPORTED = -2; /* the cause has been printed already */
 #define fail_usage(err, ...) fail((err), ERROR_USAGE, __VA_ARGS__)
 
-/* The root for host facts, from --sysroot or GPUBOX_SYSROOT; NULL for this machine. */
-const char *chosen_sysroot(void);
+/* The root for host facts, from --sysroot or GPUBOX_SYSROOT; null for this machine. */
+const char *chosen_sysroot();
 
 void print_command_help(const char *name, const char *summary, const struct command *command);

@@ -14,7 +14,7 @@
 #include "engine/char_links.h"
 #include "engine/nvidia_names.h"
 
-static const char *sysroot_prefix(void)
+static const char *sysroot_prefix()
 {
     return chosen_sysroot() ? chosen_sysroot() : "";
 }
@@ -24,10 +24,10 @@ static const char *sysroot_prefix(void)
 static char *runtime_program(struct error *err)
 {
     autofree char *found = program_companion("gpubox-runtime", err);
-    autofree char *folder = found ? path_parent(found) : NULL,
-                  *real = found ? realpath(folder, NULL) : NULL;
+    autofree char *folder = found ? path_parent(found) : nullptr,
+                  *real = found ? realpath(folder, nullptr) : nullptr;
 
-    return real ? path_join(real, "gpubox-runtime") : NULL;
+    return real ? path_join(real, "gpubox-runtime") : nullptr;
 }
 
 static void tell_next_steps(const struct configuration *wanted)
@@ -56,7 +56,7 @@ static int register_runtime(const struct arguments *args, const char *engine, st
         option_is_set(args, "undo"),
         option_is_set(args, "dry-run"),
     };
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (!*wanted.name || strpbrk(wanted.name, "| \t\r\n"))
         return fail_usage(err, "--name takes one word, such as nvidia");
@@ -78,7 +78,7 @@ static int link_names(const struct arguments *args, struct error *err)
     const char *folder = option_value(args, "directory");
     struct nvidia_names wanted = {sysroot_prefix(), folder ? folder : "/usr/local/bin",
                                   option_is_set(args, "undo"), option_is_set(args, "dry-run")};
-    AUTO(strlist) changed = {0};
+    AUTO(strlist) changed = {};
     int result = nvidia_names_install(&wanted, &changed, err);
 
     for (size_t i = 0; i < changed.count; i++)
@@ -92,8 +92,8 @@ static int link_nodes(const struct arguments *args, struct error *err)
 {
     autofree char *folder = xasprintf("%s/dev/char", sysroot_prefix());
     bool dry_run = option_is_set(args, "dry-run");
-    AUTO(host) host = {0};
-    AUTO(char_links) links = {0};
+    AUTO(host) host = {};
+    AUTO(char_links) links = {};
 
     if (option_is_set(args, "undo"))
         return fail_usage(err, "the links in /dev/char go at the next boot");
@@ -141,16 +141,16 @@ const struct command configure_command = {
     .options =
         (const struct option_spec[]){
             {"config", 0, "FILE", "The engine's settings, if not the usual file"},
-            {"set-as-default", 0, NULL, "Make it the engine's default runtime",
+            {"set-as-default", 0, nullptr, "Make it the engine's default runtime",
              "nvidia-set-as-default"},
-            {"cdi", 0, NULL, "Also turn on the engine's CDI", "cdi.enabled"},
+            {"cdi", 0, nullptr, "Also turn on the engine's CDI", "cdi.enabled"},
             {"name", 0, "NAME", "Call the runtime this, not nvidia", "nvidia-runtime-name"},
             {"program", 0, "PATH", "Register this path for gpubox-runtime", "nvidia-runtime-path"},
             {"directory", 0, "DIR", "Put the links here, not in /usr/local/bin"},
-            {"create-all", 0, NULL, "Make /dev/char links also for nodes that do not exist yet"},
-            {"dry-run", 0, NULL, "Print the result, and change nothing"},
-            {"undo", 0, NULL, "Take the change back, and keep what was edited since"},
-            {0},
+            {"create-all", 0, nullptr, "Make /dev/char links also for nodes that do not exist yet"},
+            {"dry-run", 0, nullptr, "Print the result, and change nothing"},
+            {"undo", 0, nullptr, "Take the change back, and keep what was edited since"},
+            {},
         },
     .min_operands = 1,
     .max_operands = 1,

@@ -31,10 +31,10 @@ static void report_images(const struct listing *listing, const struct usage *usa
 static int show_usage(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_object();
-    AUTO(listing) listing = {0};
-    AUTO(usage) usage = {0};
-    AUTO(strlist) images = {0};
-    AUTO(strlist) totals = {0};
+    AUTO(listing) listing = {};
+    AUTO(usage) usage = {};
+    AUTO(strlist) images = {};
+    AUTO(strlist) totals = {};
 
     if (listing_open(&listing, 0, err) < 0)
         return -1;
@@ -74,6 +74,6 @@ const struct command df_command = {
     .description = "SHARED is the part of an image that others have too, as a layer or as a large\n"
                    "file. OWN is what removing the image would free.\n",
     .examples = "gpubox df\n",
-    .options = (const struct option_spec[]){JSON_OPTION, {0}},
+    .options = (const struct option_spec[]){JSON_OPTION, {}},
     .run = show_usage,
 };

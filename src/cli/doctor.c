@@ -73,7 +73,7 @@ static int diagnose(const struct arguments *args, struct error *err)
 {
     const char *bundle = option_value(args, "bundle");
     bool brief = option_is_set(args, "brief");
-    AUTO(exam) exam = {0};
+    AUTO(exam) exam = {};
 
     if (exam_begin(&exam, chosen_sysroot(), bundle, err) < 0)
         return -1;
@@ -91,7 +91,7 @@ static int diagnose(const struct arguments *args, struct error *err)
         print_finding_briefly(error);
     if (bundle && bundle_write(&exam, bundle, err) < 0)
         return -1;
-    return error != NULL;
+    return error != nullptr;
 }
 
 const struct command doctor_command = {
@@ -105,10 +105,10 @@ const struct command doctor_command = {
     .options =
         (const struct option_spec[]){
             {"bundle", 0, "FILE", "Also save the facts, with no secrets, as a tar for --sysroot"},
-            {"no-cuda", 0, NULL, "Do not call cuInit, which takes most of the time"},
-            {"brief", 0, NULL, "Print only the first fault that keeps the GPU from working"},
+            {"no-cuda", 0, nullptr, "Do not call cuInit, which takes most of the time"},
+            {"brief", 0, nullptr, "Print only the first fault that keeps the GPU from working"},
             JSON_OPTION,
-            {0},
+            {},
         },
     .run = diagnose,
 };

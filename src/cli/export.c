@@ -10,9 +10,9 @@ static int export(const struct arguments *args, struct error *err)
     const char *path = option_value(args, "output");
     struct image_wish wish = {args->operands.items[0], option_value(args, "platform"),
                               option_value(args, "pull"), option_is_set(args, "quiet")};
-    AUTO(store) store = {0};
-    AUTO(output_file) file = {0};
-    AUTO(held_image) held = {0};
+    AUTO(store) store = {};
+    AUTO(output_file) file = {};
+    AUTO(held_image) held = {};
 
     if (!path)
         return fail_usage(err, "name the file to write, as in -o train.sqsh");
@@ -41,8 +41,8 @@ const struct command export_command = {
             {"output", 'o', "FILE", "The file to write"},
             {"pull", 0, "WHEN", "missing (the default), always or never"},
             {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
-            {"quiet", 'q', NULL, "Show no progress"},
-            {0},
+            {"quiet", 'q', nullptr, "Show no progress"},
+            {},
         },
     .min_operands = 1,
     .max_operands = 1,

@@ -34,7 +34,7 @@ static int fetch(const struct image_wish *wish, struct error *err)
 {
     autofree char *program = program_companion("gpubox-tools", err);
     const char *verb = names_a_file(wish->name) ? "load" : "pull";
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
 
     if (!program)
         return -1;
@@ -78,7 +78,7 @@ static int check_platform(const struct image_wish *wish, json_object *summary, s
 static bool can_be_had_again(const struct store *store, const struct image_wish *wish,
                              const struct image *image)
 {
-    AUTO(name_list) names = {0};
+    AUTO(name_list) names = {};
     struct error ignored;
 
     return names_a_file(wish->name) || store->is_scratch ||

@@ -5,7 +5,7 @@
 
 struct image_wish {
     const char *name;            /* or the path of a one-file image */
-    const char *platform, *pull; /* the options' values, or NULL */
+    const char *platform, *pull; /* the options' values, or null */
     bool quiet;
     bool is_common; /* many processes want it at once, and only one is to fetch it */
 };

@@ -6,15 +6,13 @@
 #include "base/text.h"
 #include "cli/command.h"
 
-enum {
-    HELP_COLUMN = 30,
-    LINE_WIDTH = 100
-};
+constexpr int HELP_COLUMN = 30;
+constexpr int LINE_WIDTH = 100;
 
 /* Prints words from HELP_COLUMN on, given that `column` characters stand on the line already. */
 static void print_wrapped(const char *text, int column)
 {
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
 
     strlist_split(&words, text, " ");
     for (size_t i = 0; i < words.count; i++) {

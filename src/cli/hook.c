@@ -21,7 +21,7 @@ static int serve(const struct arguments *args, struct error *err)
             return fail_usage(err, "unknown option %s", *words);
     }
 
-    const char *stage = words ? *words : NULL;
+    const char *stage = words ? *words : nullptr;
     if (equal(stage, "cdi"))
         return hook_cdi(words + 1, err);
     if (equal(stage, "prestart"))

@@ -10,8 +10,8 @@
 static time_t created(const struct image *image)
 {
     const char *text = json_get_string(image->summary, "created");
-    struct tm parts = {0};
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+    struct tm parts = {};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : nullptr;
 
     if (!rest)
         return 0;
@@ -56,15 +56,15 @@ static bool add_rows(struct strlist *cells, const struct image *image,
         any = true;
     }
     if (!any && !pattern)
-        add_row(cells, image, NULL);
+        add_row(cells, image, nullptr);
     return any || !pattern;
 }
 
 static int list_images(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
-    AUTO(listing) listing = {0};
-    AUTO(strlist) cells = {0};
+    AUTO(listing) listing = {};
+    AUTO(strlist) cells = {};
 
     if (listing_open(&listing, 0, err) < 0)
         return -1;
@@ -72,7 +72,7 @@ static int list_images(const struct arguments *args, struct error *err)
     for (size_t i = 0; i < listing.images.count; i++) {
         const struct image *image = &listing.images.items[i];
         if (!add_rows(&cells, image, &listing.names,
-                      args->operands.count ? args->operands.items[0] : NULL))
+                      args->operands.count ? args->operands.items[0] : nullptr))
             continue;
         json_object_array_add(report, listing_describe_image(&listing, image));
         if (option_is_set(args, "quiet"))
@@ -93,9 +93,9 @@ const struct command images_command = {
                 "gpubox images 'nvcr.io/*'\n",
     .options =
         (const struct option_spec[]){
-            {"quiet", 'q', NULL, "Print only the ids"},
+            {"quiet", 'q', nullptr, "Print only the ids"},
             JSON_OPTION,
-            {0},
+            {},
         },
     .max_operands = 1,
     .run = list_images,

@@ -5,17 +5,17 @@
 
 static json_object *describe(const struct listing *listing, const char *text, struct error *err)
 {
-    AUTO(image) image = {0};
-    AUTO(buffer) document = {0};
-    AUTO(strlist) diff_ids = {0};
+    AUTO(image) image = {};
+    AUTO(buffer) document = {};
+    AUTO(strlist) diff_ids = {};
 
     if (image_find(&listing->store, text, &image, err) < 0 ||
         image_read_document(&listing->store, &image, "config.json", &document, err) < 0)
-        return NULL;
+        return nullptr;
 
     autojson json_object *config = json_parse(document.data, document.size, "the config", err);
     if (!config)
-        return NULL;
+        return nullptr;
 
     json_object *out = listing_describe_image(listing, &image), *rootfs = json_object_new_object();
     json_get_strings(json_get(config, "rootfs", json_type_object), "diff_ids", &diff_ids);
@@ -32,7 +32,7 @@ static json_object *describe(const struct listing *listing, const char *text, st
 static int inspect(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
-    AUTO(listing) listing = {0};
+    AUTO(listing) listing = {};
 
     if (listing_open(&listing, 0, err) < 0)
         return -1;
@@ -52,9 +52,9 @@ const struct command inspect_command = {
     .examples = "gpubox inspect pytorch/pytorch | jq '.[0].Config.Env'\n",
     .options =
         (const struct option_spec[]){
-            {"json", 0, NULL, "Print JSON, as it does anyway"},
+            {"json", 0, nullptr, "Print JSON, as it does anyway"},
             {"format", 'f', "TEMPLATE", "pipe the JSON through jq", .refused = true},
-            {0},
+            {},
         },
     .min_operands = 1,
     .max_operands = ANY_NUMBER,

@@ -35,8 +35,8 @@ json_object *listing_describe_image(const struct listing *listing, const struct 
 {
     json_object *out = json_object_new_object();
     autofree char *id = xasprintf(DIGEST_PREFIX "%s", image->id.hex);
-    AUTO(strlist) tags = {0};
-    AUTO(strlist) digests = {0};
+    AUTO(strlist) tags = {};
+    AUTO(strlist) digests = {};
 
     for (size_t i = 0; i < listing->names.count; i++) {
         const struct image_name *name = &listing->names.items[i];
@@ -65,7 +65,7 @@ struct label format_age(time_t then)
     } units[] = {{"years", 365 * 86400L}, {"months", 30 * 86400L}, {"weeks", 7 * 86400L},
                  {"days", 86400},         {"hours", 3600},         {"minutes", 60},
                  {"seconds", 1}};
-    long age = time(NULL) - then;
+    long age = time(nullptr) - then;
     struct label label = {"just now"};
 
     for (size_t i = LENGTH(units); i-- > 0 && age >= 2 * units[i].seconds;)

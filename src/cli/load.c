@@ -15,9 +15,10 @@ static int load(const struct arguments *args, struct error *err)
     bool from_file = path && !equal(path, "-");
     bool shows = !option_is_set(args, "quiet") && is_live_terminal(STDERR_FILENO);
     autoclose int file = from_file ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    AUTO(store) store = {0};
-    AUTO(strlist) loaded = {0};
-    struct import import = {&store, option_value(args, "platform"), shows ? show_progress : NULL};
+    AUTO(store) store = {};
+    AUTO(strlist) loaded = {};
+    struct import import = {&store, option_value(args, "platform"),
+                            shows ? show_progress : nullptr};
 
     if (from_file && file < 0)
         return fail_errno(err, "cannot open %s", path);
@@ -27,7 +28,7 @@ static int load(const struct arguments *args, struct error *err)
         return -1;
 
     int result = load_images(&import, from_file ? file : STDIN_FILENO, &loaded, err);
-    import_end(&import, false, result < 0 ? err : NULL);
+    import_end(&import, false, result < 0 ? err : nullptr);
     for (size_t i = 0; i < loaded.count; i++)
         printf("Loaded image%s: %s\n", after_prefix(loaded.items[i], DIGEST_PREFIX) ? " ID" : "",
                loaded.items[i]);
@@ -45,8 +46,8 @@ const struct command load_command = {
         (const struct option_spec[]){
             {"input", 'i', "FILE", "Read this file or directory instead of stdin"},
             {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
-            {"quiet", 'q', NULL, "Show no progress"},
-            {0},
+            {"quiet", 'q', nullptr, "Show no progress"},
+            {},
         },
     .run = load,
 };

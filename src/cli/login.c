@@ -11,9 +11,7 @@
 #include "registry/registry.h"
 #include "store/reference.h"
 
-enum {
-    MAX_SECRET = 64 << 10
-};
+constexpr int MAX_SECRET = 64 << 10;
 
 static struct termios echoing;
 
@@ -26,7 +24,7 @@ static void restore_echo_and_die(int signal_number)
 
 static char *ask(const char *prompt, bool hidden)
 {
-    autofree char *line = NULL;
+    autofree char *line = nullptr;
     size_t capacity = 0;
 
     hidden &= tcgetattr(STDIN_FILENO, &echoing) == 0;
@@ -47,10 +45,10 @@ static char *ask(const char *prompt, bool hidden)
 /* A secret may have several lines, as a service account's key does. */
 static char *read_secret(struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (fd_read_all(STDIN_FILENO, "stdin", MAX_SECRET, &text, err) < 0)
-        return NULL;
+        return nullptr;
     while (text.size > 0 && strchr("\r\n", text.data[text.size - 1]))
         text.data[--text.size] = '\0';
     return xstrdup(skip_bom(text.data));
@@ -82,16 +80,16 @@ static int login(const struct arguments *args, struct error *err)
 {
     autofree char *name =
         registry_canonical_name(args->operands.count ? args->operands.items[0] : DOCKER_HUB);
-    AUTO(registry_settings) settings = {0};
-    AUTO(credentials) credentials = {0};
-    AUTO(registry) registry = {0};
+    AUTO(registry_settings) settings = {};
+    AUTO(credentials) credentials = {};
+    AUTO(registry) registry = {};
 
     if (!is_registry_name(name))
         return fail_usage(err, "'%s' is not a registry's HOST[:PORT]", name);
     if (registry_settings_read(chosen_sysroot(), &settings, err) < 0 ||
         gather(args, &credentials, err) < 0)
         return -1;
-    registry_open(&registry, &settings, name, NULL);
+    registry_open(&registry, &settings, name, nullptr);
     if (registry_check_login(&registry, &credentials, err) < 0)
         return -1;
 
@@ -114,8 +112,8 @@ const struct command login_command = {
         (const struct option_spec[]){
             {"username", 'u', "NAME", "The user name"},
             {"password", 'p', "SECRET", "The password or token"},
-            {"password-stdin", 0, NULL, "Read the password or token from stdin"},
-            {0},
+            {"password-stdin", 0, nullptr, "Read the password or token from stdin"},
+            {},
         },
     .max_operands = 1,
     .run = login,

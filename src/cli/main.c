@@ -13,21 +13,19 @@
 #include "cli/other_names.h"
 #include "cli/output.h"
 
-enum {
-    EXIT_NOT_STARTED = 125,
-    MANY_FILES = 1 << 20
-};
+constexpr int EXIT_NOT_STARTED = 125;
+constexpr int MANY_FILES = 1 << 20;
 
 struct entry {
-    const char *name; /* NULL for the title of a section */
+    const char *name; /* Null for the title of a section */
     const char *summary;
-    const struct command *command; /* NULL if the other program has it */
-    const char *typed;             /* NULL if it is the name */
+    const struct command *command; /* Null if the other program has it */
+    const char *typed;             /* Null if it is the name */
 };
 
 #define HERE(name, summary, ...) {#name, summary, &name##_command, __VA_ARGS__},
-#define ELSEWHERE(name, summary, ...) {#name, summary, NULL, __VA_ARGS__},
-#define SECTION(title) {NULL, title, NULL},
+#define ELSEWHERE(name, summary, ...) {#name, summary, nullptr, __VA_ARGS__},
+#define SECTION(title) {nullptr, title, nullptr},
 #ifdef TOOLS_PROGRAM
 #define COMMAND ELSEWHERE
 #define TOOLS_COMMAND HERE
@@ -65,15 +63,15 @@ static void print_overview(FILE *out)
           out);
 }
 
-const char *chosen_sysroot(void)
+const char *chosen_sysroot()
 {
     const char *sysroot = getenv("GPUBOX_SYSROOT");
 
-    return is_empty(sysroot) ? NULL : sysroot;
+    return is_empty(sysroot) ? nullptr : sysroot;
 }
 
 /* Were 0, 1 or 2 closed, the next file that we open would take its place and get our output. */
-static void occupy_stdio(void)
+static void occupy_stdio()
 {
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
@@ -81,7 +79,7 @@ static void occupy_stdio(void)
 }
 
 /* We hold descriptors for each layer, and a data loader's workers pass tensors as descriptors. */
-static void allow_many_files(void)
+static void allow_many_files()
 {
     struct rlimit limit;
 
@@ -94,7 +92,7 @@ static void allow_many_files(void)
 /* --sysroot goes along in the environment. */
 static int hand_over(char **words)
 {
-    AUTO(strlist) argv = {0};
+    AUTO(strlist) argv = {};
     struct error err;
     autofree char *program = program_companion(OTHER_PROGRAM, &err);
 
@@ -111,7 +109,7 @@ static int hand_over(char **words)
 static int run_entry(const struct entry *entry, char **words)
 {
     const struct command *command = entry->command;
-    AUTO(arguments) args = {0};
+    AUTO(arguments) args = {};
     struct error err;
     if (!command->takes_any_words) /* a runtime would pass the limit on */
         allow_many_files();
@@ -156,7 +154,7 @@ static int dispatch(char **words)
     const char *first = equal(words[0], "--version") ? "version" : words[0];
     autofree char *start = xasprintf("%s ", first),
                   *both = xasprintf("%s %s", first, words[1] ? words[1] : "");
-    AUTO(buffer) choices = {0};
+    AUTO(buffer) choices = {};
 
     for (const struct entry *entry = entries; entry < entries + LENGTH(entries); entry++) {
         size_t length = equal(name_of(entry), both) ? 2 : equal(name_of(entry), first);
@@ -177,12 +175,11 @@ static int dispatch(char **words)
     return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
-int main(int argc, char **argv)
+int main(int, char **argv)
 {
-    AUTO(strlist) all = {0};
+    AUTO(strlist) all = {};
     struct error err;
 
-    (void)argc;
     occupy_stdio();
     signal(SIGCHLD, SIG_DFL); /* were it ignored, no child could be waited for */
     if (translate_call(argv, &all, &err) < 0) {
@@ -194,7 +191,7 @@ int main(int argc, char **argv)
         strlist_add(&all, "--help");
     }
 
-    char **words = all.count ? take_global_options(all.items) : NULL;
+    char **words = all.count ? take_global_options(all.items) : nullptr;
     if (!words || !words[0]) {
         print_overview(stderr);
         return EXIT_USAGE;

@@ -19,7 +19,7 @@ static void translate_options(char **rest, struct strlist *words)
 {
     for (; *rest; rest++) {
         const char *name = *rest + strspn(*rest, "-");
-        const char *engine = name == *rest ? NULL : after_prefix(name, "runtime=");
+        const char *engine = name == *rest ? nullptr : after_prefix(name, "runtime=");
 
         if (name != *rest && equal(name, "runtime") && rest[1])
             engine = *++rest;

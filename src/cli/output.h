@@ -1,8 +1,6 @@
 /* Results go to stdout; progress, notices and errors go to stderr. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strlist.h"

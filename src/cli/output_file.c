@@ -25,14 +25,14 @@ static void remove_if_interrupted(const char *path)
                      old;
 
     for (size_t i = 0; i < LENGTH(numbers); i++)
-        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &action, NULL);
+        if (sigaction(numbers[i], nullptr, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, nullptr);
     unfinished = path;
 }
 
 int output_file_open(struct output_file *file, const char *path, struct error *err)
 {
-    char *real = realpath(path, NULL), suffix[9];
+    char *real = realpath(path, nullptr), suffix[9];
     struct stat st;
 
     *file = (struct output_file){real ? real : xstrdup(path)};
@@ -58,7 +58,7 @@ void output_file_clear(struct output_file *file)
 {
     if (!file->path)
         return;
-    remove_if_interrupted(NULL);
+    remove_if_interrupted(nullptr);
     close_fd(&file->fd);
     if (file->draft)
         unlink(file->draft);

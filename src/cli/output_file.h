@@ -1,13 +1,11 @@
 /* A file that a command writes. An older one of that name stays until the new one is whole. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
 struct output_file {
-    char *path;  /* NULL until it is open */
-    char *draft; /* what is written; NULL for a pipe or a device, which is written in place */
+    char *path;  /* Null until it is open */
+    char *draft; /* what is written; null for a pipe or a device, which is written in place */
     int fd;
 };
 

@@ -8,10 +8,8 @@
 #include "base/text.h"
 #include "cli/output.h"
 
-enum {
-    TEXT_COLUMNS = 60, /* of a line, besides its bar */
-    MAX_BAR = 40
-};
+constexpr int TEXT_COLUMNS = 60; /* of a line, besides its bar */
+constexpr int MAX_BAR = 40;
 
 #define RATE_SECONDS 3.0 /* how far back the rate looks, roughly */
 
@@ -53,7 +51,7 @@ static void add_bar(struct buffer *frame, const char *label, uint64_t done, uint
 static void add_live_lines(struct buffer *frame, const struct transfer *transfers, size_t count,
                            uint64_t total)
 {
-    struct winsize window = {0};
+    struct winsize window = {};
 
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
 
@@ -82,7 +80,7 @@ static void add_live_lines(struct buffer *frame, const struct transfer *transfer
 
 void show_progress(const struct transfer *transfers, size_t count, bool ended)
 {
-    AUTO(buffer) frame = {0};
+    AUTO(buffer) frame = {};
     uint64_t received = 0, total = 0;
 
     if (meter.started == 0)
@@ -110,7 +108,7 @@ void show_progress(const struct transfer *transfers, size_t count, bool ended)
     }
     update_rate(received);
     if (ended)
-        meter = (struct meter){0};
+        meter = (struct meter){};
     else if (is_live_terminal(STDERR_FILENO))
         add_live_lines(&frame, transfers, count, total);
     if (frame.size > 0)

@@ -26,8 +26,8 @@ static int prune_containers(struct listing *listing, struct strlist *removed, st
 
 static int prune_volumes(const struct listing *listing, struct strlist *removed, struct error *err)
 {
-    AUTO(strlist) names = {0};
-    AUTO(strlist) used = {0};
+    AUTO(strlist) names = {};
+    AUTO(strlist) used = {};
 
     if (directory_list(listing->store.dir, "volumes", &names, err) < 0)
         return -1;
@@ -72,14 +72,14 @@ static int collect(const struct arguments *args, struct listing *listing, struct
     for (size_t i = 0; i < images->unreadable.count; i++)
         if (prune_image(args, listing, images->unreadable.items[i], removed, err) < 0)
             return -1;
-    return collect_layers(&listing->store, NULL, err);
+    return collect_layers(&listing->store, nullptr, err);
 }
 
 static int prune(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_object();
-    AUTO(listing) listing = {0};
-    AUTO(strlist) removed = {0};
+    AUTO(listing) listing = {};
+    AUTO(strlist) removed = {};
 
     if (listing_open(&listing, LOCK_EX, err) < 0 || collect(args, &listing, &removed, err) < 0)
         return -1;
@@ -109,13 +109,13 @@ const struct command prune_command = {
                 "gpubox prune --all --containers\n",
     .options =
         (const struct option_spec[]){
-            {"all", 'a', NULL, "Also remove images that have a tag"},
-            {"local", 0, NULL, "Also remove images that did not come from a registry"},
-            {"containers", 0, NULL, "Also remove stopped containers, and what they wrote"},
-            {"volumes", 0, NULL, "Also remove volumes that no container uses"},
-            {"force", 'f', NULL, "Ask no question, as is the case anyway"},
+            {"all", 'a', nullptr, "Also remove images that have a tag"},
+            {"local", 0, nullptr, "Also remove images that did not come from a registry"},
+            {"containers", 0, nullptr, "Also remove stopped containers, and what they wrote"},
+            {"volumes", 0, nullptr, "Also remove volumes that no container uses"},
+            {"force", 'f', nullptr, "Ask no question, as is the case anyway"},
             JSON_OPTION,
-            {0},
+            {},
         },
     .run = prune,
 };

@@ -6,9 +6,7 @@
 #include "cli/listing.h"
 #include "cli/output.h"
 
-enum {
-    COMMAND_WIDTH = 24
-};
+constexpr int COMMAND_WIDTH = 24;
 
 static json_object *describe(const struct store *store, const struct container *container)
 {
@@ -31,7 +29,7 @@ static json_object *describe(const struct store *store, const struct container *
 static void add_row(struct strlist *cells, const struct container *container)
 {
     const char *image = json_get_string(container->settings, "image");
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
 
     json_get_strings(container->settings, "command", &words);
 
@@ -53,9 +51,9 @@ static int list_containers(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
     bool quiet = option_is_set(args, "quiet"), json = option_is_set(args, "json");
-    AUTO(store) store = {0};
-    AUTO(container_list) containers = {0};
-    AUTO(strlist) cells = {0};
+    AUTO(store) store = {};
+    AUTO(container_list) containers = {};
+    AUTO(strlist) cells = {};
 
     if (store_open(&store, err) < 0 || container_list_read(&store, &containers, err) < 0)
         return -1;
@@ -85,10 +83,10 @@ const struct command ps_command = {
     .examples = "gpubox ps -a\n",
     .options =
         (const struct option_spec[]){
-            {"all", 'a', NULL, "Also list those that have stopped"},
-            {"quiet", 'q', NULL, "Print only the ids"},
+            {"all", 'a', nullptr, "Also list those that have stopped"},
+            {"quiet", 'q', nullptr, "Print only the ids"},
             JSON_OPTION,
-            {0},
+            {},
         },
     .run = list_containers,
 };

@@ -14,10 +14,11 @@ static int pull(const struct arguments *args, struct error *err)
 {
     bool quiet = option_is_set(args, "quiet");
     double started = clock_now();
-    AUTO(registry_settings) settings = {0};
-    AUTO(store) store = {0};
-    AUTO(image) image = {0};
-    struct import import = {&store, option_value(args, "platform"), quiet ? NULL : show_progress};
+    AUTO(registry_settings) settings = {};
+    AUTO(store) store = {};
+    AUTO(image) image = {};
+    struct import import = {&store, option_value(args, "platform"),
+                            quiet ? nullptr : show_progress};
     struct reference name;
     struct digest digest;
 
@@ -31,7 +32,8 @@ static int pull(const struct arguments *args, struct error *err)
     bool failed = pull_image(&import, &settings, &name, &image, &digest, err) < 0;
     size_t added = import.held.added.count;
     /* After a broken network or a full disk, the finished layers serve the next try. */
-    import_end(&import, failed && err->code != EBADMSG && err->code != EFBIG, failed ? err : NULL);
+    import_end(&import, failed && err->code != EBADMSG && err->code != EFBIG,
+               failed ? err : nullptr);
     if (failed)
         return -1;
     if (!quiet && added > 0)
@@ -53,9 +55,9 @@ const struct command pull_command = {
     .options =
         (const struct option_spec[]){
             {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
-            {"quiet", 'q', NULL, "Show no progress"},
-            {"all-tags", 'a', NULL, "pull each tag by its name", .refused = true},
-            {0},
+            {"quiet", 'q', nullptr, "Show no progress"},
+            {"all-tags", 'a', nullptr, "pull each tag by its name", .refused = true},
+            {},
         },
     .min_operands = 1,
     .max_operands = 1,

@@ -8,7 +8,7 @@
 
 static int remove_one(const struct store *store, const char *text, bool force, struct error *err)
 {
-    AUTO(container) container = {0};
+    AUTO(container) container = {};
 
     if (container_find(store, text, &container, err) < 0)
         return force && err->code == ENOENT ? 0 : -1;
@@ -23,7 +23,7 @@ static int remove_one(const struct store *store, const char *text, bool force, s
 
 static int remove_containers(const struct arguments *args, struct error *err)
 {
-    AUTO(store) store = {0};
+    AUTO(store) store = {};
     int status = 0;
 
     if (store_open(&store, err) < 0)
@@ -42,7 +42,8 @@ const struct command rm_command = {
     .usage = "CONTAINER...",
     .examples = "gpubox rm first-try\n"
                 "gpubox rm $(gpubox ps -aq)\n",
-    .options = (const struct option_spec[]){{"force", 'f', NULL, "Kill it if it is running"}, {0}},
+    .options =
+        (const struct option_spec[]){{"force", 'f', nullptr, "Kill it if it is running"}, {}},
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
     .run = remove_containers,

@@ -20,7 +20,7 @@ static int remove_image(const struct listing *listing, const char *key, bool for
                         struct error *err)
 {
     const struct container *user = container_using_image(&listing->containers, key);
-    AUTO(image) image = {0};
+    AUTO(image) image = {};
     bool readable = image_read(&listing->store, key, &image, err) == 0;
 
     if (user && !force)
@@ -47,15 +47,15 @@ static int remove_image(const struct listing *listing, const char *key, bool for
 static int remove_by_id(const struct listing *listing, const char *text, bool force,
                         struct error *err)
 {
-    AUTO(strlist) keys = {0};
-    AUTO(image) first = {0};
+    AUTO(strlist) keys = {};
+    AUTO(image) first = {};
 
     if (image_match_id(&listing->store, text, &keys, err) < 0 ||
         image_find(&listing->store, keys.count ? keys.items[0] : text, &first, err) < 0)
         return -1;
     /* One image may be here twice: as it was pulled, and as it was saved and loaded. */
     for (size_t i = 0; i < keys.count; i++) {
-        AUTO(image) image = {0};
+        AUTO(image) image = {};
         if (image_read(&listing->store, keys.items[i], &image, err) < 0)
             return -1;
         if (!equal(image.id.hex, first.id.hex))
@@ -71,7 +71,7 @@ static int remove_by_id(const struct listing *listing, const char *text, bool fo
 
 static int remove_one(const char *text, bool force, struct error *err)
 {
-    AUTO(listing) listing = {0};
+    AUTO(listing) listing = {};
     struct reference name;
     struct digest key;
     struct error ignored;
@@ -87,7 +87,7 @@ static int remove_one(const char *text, bool force, struct error *err)
 
 static int remove_images(const struct arguments *args, struct error *err)
 {
-    AUTO(store) store = {0};
+    AUTO(store) store = {};
     int status = 0;
 
     if (store_open(&store, err) < 0)
@@ -109,8 +109,8 @@ const struct command rmi_command = {
     .examples = "gpubox rmi pytorch/pytorch:2.1.0-cuda12.1-cudnn8-runtime\n",
     .options =
         (const struct option_spec[]){
-            {"force", 'f', NULL, "Take off every name, even if a container uses the image"},
-            {0},
+            {"force", 'f', nullptr, "Take off every name, even if a container uses the image"},
+            {},
         },
     .min_operands = 1,
     .max_operands = ANY_NUMBER,

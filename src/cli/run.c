@@ -20,9 +20,7 @@
 #include "store/volume.h"
 #include "store/written.h"
 
-enum {
-    BRIEF_SECONDS = 20
-};
+constexpr int BRIEF_SECONDS = 20;
 
 struct run {
     const struct arguments *args;
@@ -71,24 +69,24 @@ static int find_image(struct run *run, struct error *err)
     return hold_image(&run->store, &wish, &run->held, err);
 }
 
-/* The one line of `gpubox COMMAND --brief`, or NULL if it has nothing to say. */
+/* The one line of `gpubox COMMAND --brief`, or null if it has nothing to say. */
 static char *ask_briefly(const char *command, const char *operand)
 {
-    AUTO(buffer) line = {0};
+    AUTO(buffer) line = {};
     struct error ignored;
     autofree char *program = program_companion("gpubox-tools", &ignored);
 
     if (program)
-        process_capture((const char *[]){program, command, "--brief", operand, NULL}, NULL,
+        process_capture((const char *[]){program, command, "--brief", operand, nullptr}, nullptr,
                         BRIEF_SECONDS, &line, &ignored);
-    return line.size > 0 ? xstrdup(trim(line.data)) : NULL;
+    return line.size > 0 ? xstrdup(trim(line.data)) : nullptr;
 }
 
 static void tell_if_unfit(const struct run *run)
 {
     const char *key = run->held.image.key.hex;
     autofree char *reason =
-        run->gpu_count && *key && run->job.local_rank == 0 ? ask_briefly("check", key) : NULL;
+        run->gpu_count && *key && run->job.local_rank == 0 ? ask_briefly("check", key) : nullptr;
 
     if (reason)
         print_notice("this image cannot use the GPU here: %s", reason);
@@ -98,7 +96,7 @@ static void tell_if_unfit(const struct run *run)
 static int go_without_gpu(const struct run *run, const struct gpu_plan *plan, struct error *err)
 {
     const char *wanted = option_value(run->args, "gpus");
-    autofree char *diagnosis = plan->host_is_at_fault ? ask_briefly("doctor", NULL) : NULL;
+    autofree char *diagnosis = plan->host_is_at_fault ? ask_briefly("doctor", nullptr) : nullptr;
     const char *cause = diagnosis ? diagnosis : plan->lack;
 
     if (wanted)
@@ -113,7 +111,7 @@ static int add_gpus(struct run *run, struct error *err)
     struct gpu_request request = {
         chosen_sysroot(), option_value(run->args, "gpus"), &sandbox->env,
         sandbox->image,   .scheduler = run->job.scheduler, .assigned = run->job.assigned_gpus};
-    AUTO(gpu_plan) plan = {0};
+    AUTO(gpu_plan) plan = {};
 
     if (gpu_plan_make(&request, &plan, err) < 0)
         return -1;
@@ -150,11 +148,11 @@ static int provide_mount_sources(struct run *run, struct strlist *volumes, struc
         if (mount->kind == MOUNT_VOLUME) {
             strlist_add(volumes, given);
             mount->kind = MOUNT_BIND;
-            mount->source =
-                volume_provide(&run->store, given, mount->stays_empty ? NULL : run->sandbox.image,
-                               mount->target, err);
+            mount->source = volume_provide(&run->store, given,
+                                           mount->stays_empty ? nullptr : run->sandbox.image,
+                                           mount->target, err);
         } else if (access(given, F_OK) == 0 || make_directories(AT_FDCWD, given, 0777, err) == 0) {
-            if (!(mount->source = realpath(given, NULL)))
+            if (!(mount->source = realpath(given, nullptr)))
                 error_set_errno(err, "cannot mount %s", given);
         }
         if (!mount->source)
@@ -171,25 +169,25 @@ static char *choose_lasting_place(const struct run *run)
 
     random_hex(unique, SHORT_ID);
     for (size_t i = 0; i < LENGTH(folders); i++) {
-        autofree char *folder = folders[i] ? realpath(folders[i], NULL) : NULL;
+        autofree char *folder = folders[i] ? realpath(folders[i], nullptr) : nullptr;
 
         if (folder && access(folder, W_OK) == 0)
             return xasprintf("%s/gpubox-%s%s", folder, unique,
                              run->job.returns_only_files ? ".tar" : "");
     }
-    return NULL;
+    return nullptr;
 }
 
 static int create_container(struct run *run, struct error *err)
 {
     const char *name = option_value(run->args, "name");
     autofree char *of_rank =
-        name && run->job.size > 1 ? xasprintf("%s-%u", name, run->job.rank) : NULL;
+        name && run->job.size > 1 ? xasprintf("%s-%u", name, run->job.rank) : nullptr;
     bool removes = option_is_set(run->args, "rm");
     bool is_fleeting = !removes && (run->store.is_scratch || run->job.returns_only_files);
-    autofree char *lasting = is_fleeting ? choose_lasting_place(run) : NULL;
+    autofree char *lasting = is_fleeting ? choose_lasting_place(run) : nullptr;
     autojson json_object *settings = json_object_new_object();
-    AUTO(strlist) volumes = {0};
+    AUTO(strlist) volumes = {};
 
     if (is_fleeting && !lasting)
         return fail(err, EACCES,

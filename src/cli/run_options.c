@@ -14,17 +14,15 @@
 #define NO_CGROUPS "gpubox makes no cgroup; put 'systemd-run --user --scope -p LIMIT' before it"
 #define NO_PRIVILEGE "a container never has more rights than its caller; --device gives it a device"
 
-enum {
-    MAX_IMAGE_VOLUMES = 1024
-};
+constexpr int MAX_IMAGE_VOLUMES = 1024;
 
 const struct option_spec run_options[] = {
     {"gpus", 0, "WHICH",
      "all (the default), none, a count, or device=0,1 by index, UUID, PCI address or MIG id"},
-    {"rm", 0, NULL, "Remove the container, and what it wrote, when it ends"},
+    {"rm", 0, nullptr, "Remove the container, and what it wrote, when it ends"},
     {"name", 0, "NAME", "Name the container"},
-    {"interactive", 'i', NULL, "Pass stdin on"},
-    {"tty", 't', NULL, "Give the container a terminal"},
+    {"interactive", 'i', nullptr, "Pass stdin on"},
+    {"tty", 't', nullptr, "Give the container a terminal"},
     {"volume", 'v', "FROM:TO[:ro]", "Mount a path of the host, or a named volume"},
     {"mount", 0, "KEY=VALUE,...",
      "The same, with type=bind|volume|tmpfs, source, target, readonly"},
@@ -38,26 +36,26 @@ const struct option_spec run_options[] = {
     {"publish", 'p', "HOST:INSIDE", "Publish a port; 127.0.0.1:8888:8888 keeps it off the LAN"},
     {"hostname", 'h', "NAME", "The container's host name"},
     {"add-host", 0, "NAME:ADDRESS", "Add a line to /etc/hosts"},
-    {"read-only", 0, NULL, "Make the image's files read-only"},
+    {"read-only", 0, nullptr, "Make the image's files read-only"},
     {"device", 0, "PATH[:INSIDE]", "Give the container a device"},
     {"shm-size", 0, "SIZE", "The size of /dev/shm; by default half of the RAM"},
     {"ulimit", 0, "NAME=SOFT[:HARD]", "Set a resource limit"},
     {"ipc", 0, "MODE", "private (the default) or host"},
     {"pid", 0, "MODE", "private (the default) or host"},
-    {"as-rank", 0, NULL,
+    {"as-rank", 0, nullptr,
      "Be a rank of a parallel job, whatever the launcher says; =false for never"},
-    {"distributed", 0, NULL, "Set RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"},
+    {"distributed", 0, nullptr, "Set RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"},
     {"pull", 0, "WHEN", "missing (the default), always or never"},
     {"platform", 0, "OS/ARCH", "Choose the image for this platform, not this machine's"},
-    {"quiet", 'q', NULL, "Show no progress while pulling"},
-    {"init", 0, NULL, "Run an init process, as is the case anyway"},
+    {"quiet", 'q', nullptr, "Show no progress while pulling"},
+    {"init", 0, nullptr, "Run an init process, as is the case anyway"},
     {"runtime", 0, "NAME", "nvidia changes nothing: containers get the GPUs anyway"},
-    {"detach", 'd', NULL, "run it under nohup, tmux or systemd-run", .refused = true},
+    {"detach", 'd', nullptr, "run it under nohup, tmux or systemd-run", .refused = true},
     {"restart", 0, "POLICY", "run it as a systemd user service", .refused = true},
     {"memory", 'm', "SIZE", NO_CGROUPS, .refused = true},
     {"cpus", 0, "COUNT", NO_CGROUPS, .refused = true},
     {"cpuset-cpus", 0, "LIST", "put 'taskset -c LIST' before gpubox", .refused = true},
-    {"privileged", 0, NULL, NO_PRIVILEGE, .refused = true},
+    {"privileged", 0, nullptr, NO_PRIVILEGE, .refused = true},
     {"cap-add", 0, "NAME", NO_PRIVILEGE, .refused = true},
     {"cap-drop", 0, "NAME",
      "a container's capabilities reach only its own namespaces; -u drops them", .refused = true},
@@ -66,8 +64,8 @@ const struct option_spec run_options[] = {
     {"label", 'l', "KEY=VALUE", "tell containers apart by --name", .refused = true},
     {"security-opt", 0, "OPTION", NO_PRIVILEGE, .refused = true},
     {"group-add", 0, "GROUP", "a container has your own groups already", .refused = true},
-    {"publish-all", 'P', NULL, "name each port with -p", .refused = true},
-    {0},
+    {"publish-all", 'P', nullptr, "name each port with -p", .refused = true},
+    {},
 };
 
 typedef int option_reader(struct sandbox *sandbox, const char *text, struct error *err);
@@ -135,9 +133,8 @@ static int read_workdir(struct sandbox *sandbox, const char *text, struct error 
     return 0;
 }
 
-static int read_runtime(struct sandbox *sandbox, const char *text, struct error *err)
+static int read_runtime(struct sandbox *, const char *text, struct error *err)
 {
-    (void)sandbox;
     return is_one_of(text, "nvidia runc crun") ? 0
                                                : fail(err, ENOTSUP, "gpubox is its own runtime");
 }
@@ -223,7 +220,7 @@ static void pass_proxies(struct sandbox *sandbox)
 
 void read_image_variables(json_object *config, struct sandbox *sandbox)
 {
-    AUTO(strlist) image_env = {0};
+    AUTO(strlist) image_env = {};
 
     env_set(&sandbox->env, "PATH", DEFAULT_PATH);
     if (sandbox->has_terminal)

@@ -10,8 +10,8 @@ static int save(const struct arguments *args, struct error *err)
 {
     const char *path = option_value(args, "output");
     bool to_file = path && !equal(path, "-");
-    AUTO(store) store = {0};
-    AUTO(output_file) file = {0};
+    AUTO(store) store = {};
+    AUTO(output_file) file = {};
 
     if (store_open(&store, err) < 0 || (to_file && output_file_open(&file, path, err) < 0))
         return -1;
@@ -31,7 +31,7 @@ const struct command save_command = {
     .options =
         (const struct option_spec[]){
             {"output", 'o', "FILE", "Write this file instead of stdout"},
-            {0},
+            {},
         },
     .min_operands = 1,
     .max_operands = ANY_NUMBER,

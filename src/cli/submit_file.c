@@ -48,7 +48,7 @@ static int read_options(const struct arguments *args, bool is_slurm, struct subm
     *job = (struct submission){
         .gpus = 1,
         .nodes = 1,
-        .bundle = option_is_set(args, "bundle") ? BUNDLE : NULL,
+        .bundle = option_is_set(args, "bundle") ? BUNDLE : nullptr,
         .staging = option_value(args, "staging"),
         .job_length = option_value(args, "gpu-lab"),
         .time = option_value(args, "time"),
@@ -96,7 +96,7 @@ static void stage_inputs(struct submission *job, const char *folder)
 static char *name_for_job(const struct store *store, const char *name, const struct image *image,
                           const struct submission *job, bool is_slurm, struct error *err)
 {
-    AUTO(name_list) names = {0};
+    AUTO(name_list) names = {};
     struct reference parsed;
 
     if (names_a_file(name) && (is_slurm || job->bundle))
@@ -115,7 +115,7 @@ static char *name_for_job(const struct store *store, const char *name, const str
         return xstrdup(reference_full(&parsed).text);
     error_set(err, ENOENT, "%s is in no registry that the nodes could pull it from; %s", name,
               is_slurm ? "'gpubox export' makes a file of it" : "--bundle brings it along");
-    return NULL;
+    return nullptr;
 }
 
 static void take_needs(json_object *description, struct submission *job)
@@ -125,7 +125,7 @@ static void take_needs(json_object *description, struct submission *job)
     job->least_capability = json_get_string(description, "minimumCapability");
     job->most_capability = json_get_string(description, "maximumCapability");
     job->least_driver = json_get_string(description, "minimumDriver");
-    job->least_cuda = job->least_driver ? cuda_of_driver(job->least_driver, &exact) : NULL;
+    job->least_cuda = job->least_driver ? cuda_of_driver(job->least_driver, &exact) : nullptr;
 }
 
 /* Only gpubox runs the image's own entrypoint and command. */
@@ -149,18 +149,18 @@ static int print_job(const struct arguments *args, struct error *err)
 {
     const char *kind = args->operands.items[0], *name = args->operands.items[1];
     bool is_slurm = equal(kind, "slurm");
-    AUTO(submission) job = {0};
-    AUTO(store) store = {0};
-    AUTO(held_image) held = {0};
-    AUTO(check) check = {0};
-    AUTO(buffer) text = {0};
+    AUTO(submission) job = {};
+    AUTO(store) store = {};
+    AUTO(held_image) held = {};
+    AUTO(check) check = {};
+    AUTO(buffer) text = {};
 
     if (!is_slurm && !equal(kind, "htcondor"))
         return fail_usage(err, "expected htcondor or slurm, not '%s'", kind);
     if (read_options(args, is_slurm, &job, err) < 0 || store_open(&store, err) < 0 ||
         hold_image(&store, &(struct image_wish){name}, &held, err) < 0 ||
         take_command(args, held.image.summary, is_slurm || job.bundle, &job, err) < 0 ||
-        judged_open(&check.judged, chosen_sysroot(), "sm_90", NULL, err) < 0)
+        judged_open(&check.judged, chosen_sysroot(), "sm_90", nullptr, err) < 0)
         return -1;
     held_image_unlock(&held);
     process_override_own_modes();
@@ -169,7 +169,7 @@ static int print_job(const struct arguments *args, struct error *err)
 
     autojson json_object *description = check_describe(&check);
     autofree char *image = name_for_job(&store, name, &held.image, &job, is_slurm, err);
-    autofree char *staging = job.staging ? staging_url(job.staging, held.image.size / 2) : NULL;
+    autofree char *staging = job.staging ? staging_url(job.staging, held.image.size / 2) : nullptr;
     if (!(job.image = image))
         return -1;
     take_needs(description, &job);
@@ -205,12 +205,12 @@ const struct command submit_file_command = {
             {"input", 'i', "PATH", "A file or a directory that the job needs"},
             {"output", 'o', "PATH", "One that it returns; by default, its directory's new files"},
             {"disk", 0, "SIZE", "HTCondor: by default twice the image, and 2g"},
-            {"bundle", 0, NULL, "HTCondor: bring gpubox and a one-file image along"},
+            {"bundle", 0, nullptr, "HTCondor: bring gpubox and a one-file image along"},
             {"staging", 0, "DIR", "HTCondor: that image and large inputs lie in /staging/USER"},
             {"gpu-lab", 0, "LENGTH", "HTCondor: use CHTC's GPU Lab; short, medium or long"},
             {"nodes", 0, "COUNT", "Slurm: each has a rank for each GPU"},
             {"time", 0, "LIMIT", "Slurm: such as 12:00:00"},
-            {0},
+            {},
         },
     .min_operands = 2,
     .max_operands = ANY_NUMBER,

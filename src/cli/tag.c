@@ -5,8 +5,8 @@
 
 static int tag(const struct arguments *args, struct error *err)
 {
-    AUTO(store) store = {0};
-    AUTO(image) image = {0};
+    AUTO(store) store = {};
+    AUTO(image) image = {};
     struct reference name;
 
     if (reference_parse(args->operands.items[1], &name, err) < 0 || store_open(&store, err) < 0)

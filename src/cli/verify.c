@@ -20,12 +20,12 @@ static void print_verdict(const char *name, const struct strlist *problems)
         printf("  %s\n", make_printable(problems->items[i]));
 }
 
-/* `report` is NULL to print. Returns whether the image is sound. */
+/* `report` is null to print. Returns whether the image is sound. */
 static bool verify_one(struct verifier *verifier, const struct name_list *names, const char *key,
                        json_object *report)
 {
     autofree char *name = name_list_describe(names, key);
-    AUTO(strlist) problems = {0};
+    AUTO(strlist) problems = {};
 
     verify_image(verifier, key, &problems);
     if (report) {
@@ -46,7 +46,7 @@ static int choose_images(const struct store *store, const struct strlist *operan
     if (operands->count == 0)
         return directory_list(store->dir, IMAGES, keys, err);
     for (size_t i = 0; i < operands->count; i++) {
-        AUTO(image) image = {0};
+        AUTO(image) image = {};
         if (image_find(store, operands->items[i], &image, err) < 0)
             return -1;
         strlist_add(keys, image.key.hex);
@@ -56,11 +56,11 @@ static int choose_images(const struct store *store, const struct strlist *operan
 
 static int verify(const struct arguments *args, struct error *err)
 {
-    autojson json_object *report = option_is_set(args, "json") ? json_object_new_array() : NULL;
-    AUTO(store) store = {0};
+    autojson json_object *report = option_is_set(args, "json") ? json_object_new_array() : nullptr;
+    AUTO(store) store = {};
     AUTO(verifier) verifier = {&store};
-    AUTO(name_list) names = {0};
-    AUTO(strlist) keys = {0};
+    AUTO(name_list) names = {};
+    AUTO(strlist) keys = {};
     size_t damaged = 0;
 
     if (store_open(&store, err) < 0 || name_list_read(&store, &names, err) < 0 ||
@@ -90,7 +90,7 @@ const struct command verify_command = {
         "longer counts as present, so the next pull or load of the image repairs it.\n",
     .examples = "gpubox verify\n"
                 "gpubox verify --json pytorch/pytorch\n",
-    .options = (const struct option_spec[]){JSON_OPTION, {0}},
+    .options = (const struct option_spec[]){JSON_OPTION, {}},
     .max_operands = ANY_NUMBER,
     .run = verify,
 };

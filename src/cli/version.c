@@ -3,9 +3,8 @@
 #include "cli/command.h"
 #include "cli/output.h"
 
-static int show_version(const struct arguments *args, struct error *err)
+static int show_version(const struct arguments *args, struct error *)
 {
-    (void)err;
     if (option_is_set(args, "json")) {
         autojson json_object *report = json_object_new_object();
         json_set_string(report, "version", GPUBOX_VERSION);
@@ -18,6 +17,6 @@ static int show_version(const struct arguments *args, struct error *err)
 
 const struct command version_command = {
     .examples = "gpubox version\n",
-    .options = (const struct option_spec[]){JSON_OPTION, {0}},
+    .options = (const struct option_spec[]){JSON_OPTION, {}},
     .run = show_version,
 };

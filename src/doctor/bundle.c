@@ -11,10 +11,8 @@
 #include "base/text.h"
 #include "base/tree.h"
 
-enum {
-    MAX_LINKS = 40,
-    MAX_BUNDLE = 256 << 20
-};
+constexpr int MAX_LINKS = 40;
+constexpr int MAX_BUNDLE = 256 << 20;
 
 struct bundle {
     struct exam *exam;
@@ -51,8 +49,8 @@ static void add_way(struct bundle *bundle, const char *path, json_object *conten
             continue;
         if (fd < 0 && (rest || !content))
             return;
-        if (!json_object_object_get_ex(bundle->entries, reached, NULL))
-            json_object_object_add(bundle->entries, reached, NULL);
+        if (!json_object_object_get_ex(bundle->entries, reached, nullptr))
+            json_object_object_add(bundle->entries, reached, nullptr);
         if (fd >= 0 && S_ISLNK(st.st_mode)) {
             autofree char *target = link_read(fd, "");
             if (target && links < MAX_LINKS)
@@ -72,7 +70,7 @@ static bool write_entry(struct bundle *bundle, const char *path, json_object *co
 {
     struct stat st = {.st_mode = 0644};
     autoclose int fd = open_entry(bundle, path, &st);
-    autofree char *target = S_ISLNK(st.st_mode) ? link_read(fd, "") : NULL;
+    autofree char *target = S_ISLNK(st.st_mode) ? link_read(fd, "") : nullptr;
     bool is_file = !target && !S_ISDIR(st.st_mode);
     const char *data = content ? json_object_get_string(content) : "\n";
     size_t size = !is_file  ? 0
@@ -97,7 +95,7 @@ int bundle_write(struct exam *exam, const char *path, struct error *err)
 {
     autoclose int memory = memfd_create("bundle", MFD_CLOEXEC);
     AUTO(bundle) bundle = {exam, json_object_new_object(), archive_write_new()};
-    AUTO(buffer) tar = {0};
+    AUTO(buffer) tar = {};
 
     json_set_flag(exam->live, "bundle", true);
     json_set_string(exam->live, "gpubox", GPUBOX_VERSION);

@@ -4,9 +4,7 @@
 #include "base/text.h"
 #include "host/generation.h"
 
-enum {
-    USUAL_BRANCH = 580 /* the long-term one that serves Maxwell to Blackwell */
-};
+constexpr int USUAL_BRANCH = 580; /* the long-term one that serves Maxwell to Blackwell */
 
 static const struct distribution distributions[] = {
     {"ubuntu", "apt install", "linux-headers-", "nvidia-driver-#-open", "nvidia-driver-#",
@@ -19,10 +17,10 @@ static const struct distribution distributions[] = {
     {"fedora", "dnf install", "kernel-devel-", "akmod-nvidia xorg-x11-drv-nvidia-cuda",
      "akmod-nvidia-#xx xorg-x11-drv-nvidia-#xx-cuda", "akmods --force --kernels", "dracut -f",
      "/etc/pki/akmods/certs/public_key.der"},
-    {"arch", "pacman -S", "linux-headers", "nvidia-open-dkms nvidia-utils", NULL,
+    {"arch", "pacman -S", "linux-headers", "nvidia-open-dkms nvidia-utils", nullptr,
      "dkms autoinstall -k", "mkinitcpio -P", "/var/lib/dkms/mok.pub"},
-    {"suse opensuse", "zypper install", "kernel-default-devel", NULL, NULL, "dkms autoinstall -k",
-     "dracut -f", "/var/lib/dkms/mok.pub"},
+    {"suse opensuse", "zypper install", "kernel-default-devel", nullptr, nullptr,
+     "dkms autoinstall -k", "dracut -f", "/var/lib/dkms/mok.pub"},
 };
 
 static const struct distribution other = {.headers = "linux-headers-",
@@ -63,7 +61,7 @@ static void remedy_headers(struct exam *exam, const char *kernel)
 void remedy_driver(struct exam *exam)
 {
     unsigned first = 0, last = USUAL_BRANCH, oldest = UINT32_MAX, newest = 0;
-    struct buffer packages = {0};
+    struct buffer packages = {};
 
     for (const struct card *card = exam->cards; card < exam->cards + exam->card_count; card++) {
         const struct generation *generation = generation_of(card->sm);

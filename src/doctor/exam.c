@@ -10,31 +10,30 @@
 #include "doctor/modules.h"
 #include "host/generation.h"
 
-enum {
-    NVIDIA = 0x10de,
-    DISPLAY_CLASS = 0x03,
-    SWITCH_CLASS = 0x0680,
-    FIRST_SWITCH = 0x1ac0, /* nForce chipsets have that class too */
-    READ_ALL_LOG = 3,
-    LOG_SIZE = 10
-};
+constexpr int NVIDIA = 0x10de;
+constexpr int DISPLAY_CLASS = 0x03;
+constexpr int SWITCH_CLASS = 0x0680;
+constexpr int FIRST_SWITCH = 0x1ac0; /* nForce chipsets have that class too */
+constexpr int READ_ALL_LOG = 3;
+constexpr int LOG_SIZE = 10;
 
 static void read_kernel_log(struct exam *exam)
 {
-    int size = exam->host.is_real ? klogctl(LOG_SIZE, NULL, 0) : 0;
-    struct strlist lines = {0};
-    AUTO(buffer) text = {0};
+    int size = exam->host.is_real ? klogctl(LOG_SIZE, nullptr, 0) : 0;
+    struct strlist lines = {};
+    AUTO(buffer) text = {};
 
     if (size < 0)
         strlist_add(&exam->unread, "the kernel's log");
     if (size > 0 && (size = klogctl(READ_ALL_LOG, buffer_reserve(&text, (size_t)size), size)) >= 0)
         text.data[text.size = (size_t)size] = '\0';
-    FOR_EACH (
-        path,
-        split(exam, exam->host.is_real ? NULL : "/dev/kmsg /var/log/dmesg /var/log/kern.log", " "))
+    FOR_EACH (path,
+              split(exam,
+                    exam->host.is_real ? nullptr : "/dev/kmsg /var/log/dmesg /var/log/kern.log",
+                    " "))
         if (text.size == 0)
             read_private(exam, path, &text);
-    for (char *rest = text.size ? text.data : NULL, *line; rest && (line = next_line(&rest));) {
+    for (char *rest = text.size ? text.data : nullptr, *line; rest && (line = next_line(&rest));) {
         const char *start = strstr(line, "NVRM");
         if (start || (start = strstr(line, "nvidia")) || (start = strstr(line, "Loading of ")))
             strlist_add(&lines, start);
@@ -48,11 +47,11 @@ static void read_kernel_log(struct exam *exam)
 /* It may name a disk's key or a machine's password, so a bundle gets only the options about us. */
 static void read_command_line(struct exam *exam)
 {
-    struct strlist words = {0};
-    AUTO(buffer) text = {0};
+    struct strlist words = {};
+    AUTO(buffer) text = {};
 
     FOR_EACH (word,
-              split(exam, read_private(exam, "/proc/cmdline", &text) ? text.data : NULL, " \n"))
+              split(exam, read_private(exam, "/proc/cmdline", &text) ? text.data : nullptr, " \n"))
         FOR_EACH (start, split(exam, "module modprobe. rd.driver nvidia nouveau vfio pci", " "))
             if (after_prefix(word, start))
                 strlist_add(&words, word);
@@ -65,7 +64,7 @@ static void read_command_line(struct exam *exam)
 /* Boot loaders take the newest. Where /boot cannot be seen, the modules tell what is installed. */
 static const char *find_next_kernel(struct exam *exam)
 {
-    const char *newest = NULL, *modules = modules_folder(exam);
+    const char *newest = nullptr, *modules = modules_folder(exam);
 
     FOR_EACH (name, names_in(exam, "/boot")) {
         const char *release = after_prefix(name, "vmlinuz-");
@@ -73,7 +72,7 @@ static const char *find_next_kernel(struct exam *exam)
             (!newest || strverscmp(release, newest) > 0))
             newest = release;
     }
-    FOR_EACH (release, newest ? split(exam, NULL, "") : names_in(exam, "%s", modules))
+    FOR_EACH (release, newest ? split(exam, nullptr, "") : names_in(exam, "%s", modules))
         if (exists(exam, "%s/%s/kernel", modules, release) &&
             (!newest || strverscmp(release, newest) > 0))
             newest = release;
@@ -101,7 +100,7 @@ static void add_card(struct exam *exam, const char *address)
     const char *link = link_text(exam, PCI "/%s/driver", address);
     long long id = number_in(exam, PCI "/%s/device", address);
     const char *information =
-        exam->is_stuck ? NULL : text_of(exam, NVIDIA_PROC "/gpus/%s/information", address);
+        exam->is_stuck ? nullptr : text_of(exam, NVIDIA_PROC "/gpus/%s/information", address);
     autofree char *excluded = field_of(information, "GPU Excluded");
 
     *card = (struct card){address, .sm = sm_of_device((unsigned)id)};
@@ -133,8 +132,8 @@ static void read_bus(struct exam *exam)
 
 static void read_driver(struct exam *exam)
 {
-    const char *banner = exam->is_stuck ? NULL : text_of(exam, NVIDIA_PROC "/version");
-    const char *loaded = *exam->gpus.driver_version ? exam->gpus.driver_version : NULL;
+    const char *banner = exam->is_stuck ? nullptr : text_of(exam, NVIDIA_PROC "/version");
+    const char *loaded = *exam->gpus.driver_version ? exam->gpus.driver_version : nullptr;
     struct error ignored;
 
     exam->is_loaded = loaded || exam->is_stuck;
@@ -160,7 +159,7 @@ static void read_driver(struct exam *exam)
 
 int exam_begin(struct exam *exam, const char *sysroot, bool records, struct error *err)
 {
-    AUTO(buffer) recorded = {0};
+    AUTO(buffer) recorded = {};
 
     if (host_open(&exam->host, sysroot, err) < 0)
         return -1;
@@ -174,7 +173,7 @@ int exam_begin(struct exam *exam, const char *sysroot, bool records, struct erro
         exam->live = json_object_new_object();
     }
     exam->scratch = json_object_new_object();
-    exam->host.record = records ? json_object_new_object() : NULL;
+    exam->host.record = records ? json_object_new_object() : nullptr;
     if (!(exam->is_stuck = live_is_stuck(exam)))
         gpu_list_read(&exam->host, &exam->gpus);
     read_system(exam);

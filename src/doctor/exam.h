@@ -17,18 +17,18 @@ struct card {
     const char *address;
     const char *name;   /* "the NVIDIA H100 at 0000:3b:00.0" */
     unsigned sm;        /* 0 if unknown */
-    const char *holder; /* its driver: "" for none, NULL if unknown */
+    const char *holder; /* its driver: "" for none, null if unknown */
     bool is_asleep;
-    const struct gpu *gpu; /* NULL unless NVIDIA's module has it */
+    const struct gpu *gpu; /* Null unless NVIDIA's module has it */
     bool is_excluded;      /* by NVreg_ExcludedGpus */
 };
 
 /* A kernel module on the disk. */
 struct module {
-    const char *path; /* NULL if there is none */
+    const char *path; /* Null if there is none */
     const char *name; /* for modprobe */
     bool is_unlisted; /* in modules.dep */
-    /* NULL if unknown. */
+    /* Null if unknown. */
     const char *version, *licence, *built_for;
 };
 
@@ -47,7 +47,7 @@ struct exam {
     bool is_stuck; /* the driver's files do not answer, and have not been read */
 
     const struct distribution *distribution;
-    const char *kernel, *next_kernel;  /* releases; NULL if unknown */
+    const char *kernel, *next_kernel;  /* releases; null if unknown */
     char **command_line, **kernel_log; /* the log's lines about the GPU */
     bool is_wsl, is_container;
 
@@ -58,10 +58,10 @@ struct exam {
     struct gpu_list gpus;
     bool is_loaded;
     struct module module; /* for the running kernel */
-    const char *version;  /* of the loaded module, or else the one on the disk, or NULL */
-    const char *flavour;  /* "open", "closed" or NULL, likewise */
+    const char *version;  /* of the loaded module, or else the one on the disk, or null */
+    const char *flavour;  /* "open", "closed" or null, likewise */
 
-    const char *library_version; /* that one if its libraries are there, or else theirs, or NULL */
+    const char *library_version; /* that one if its libraries are there, or else theirs, or null */
     struct driver driver;        /* of that version */
 
     json_object *pids;    /* by the name of the process, for the few that we look for */
@@ -73,33 +73,33 @@ void exam_clear(struct exam *exam);
 
 char *say(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 char **split(struct exam *exam, const char *text, const char *separators);
-/* The first of `lines` that holds `text`, or NULL. */
+/* The first of `lines` that holds `text`, or null. */
 const char *line_with(char **lines, const char *text);
 
 /* These take a path on the host. */
 bool exists(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
-/* Trimmed; NULL if unknown. */
+/* Trimmed; null if unknown. */
 char *text_of(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 /* Decimal, or hex after 0x; -1 if unknown. */
 long long number_in(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 char **names_in(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
-/* With no links in it; NULL if it leads nowhere. */
+/* With no links in it; null if it leads nowhere. */
 char *real_path(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
-/* A link's text, or NULL. */
+/* A link's text, or null. */
 char *link_text(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 
 /* Reads a file that may hold secrets, and so does not go into a bundle. The caller puts there what
  * matters of it, with host_record(). */
 bool read_private(struct exam *exam, const char *path, struct buffer *out);
 /* The lines of such a file that hold any of `words`, which have '|' between them. Only those lines
- * go into a bundle. NULL if the file is unknown. */
+ * go into a bundle. Null if the file is unknown. */
 char **lines_about(struct exam *exam, const char *path, const char *words);
 
-/* The value of NAME= on the kernel's command line, or NULL. */
+/* The value of NAME= on the kernel's command line, or null. */
 const char *boot_option(struct exam *exam, const char *name);
-/* A program's path, looked for where a daemon would; or NULL. */
+/* A program's path, looked for where a daemon would; or null. */
 const char *program_path(struct exam *exam, const char *name);
 /* False if no process has that name, which must be one that processes.c lists. */
 bool find_process(struct exam *exam, const char *name, struct process *process);
-/* The version of an installed Debian package, or NULL. */
+/* The version of an installed Debian package, or null. */
 const char *package_version(struct exam *exam, const char *name);

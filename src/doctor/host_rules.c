@@ -45,7 +45,7 @@ bool was_found(const struct report *report, const char *id)
 
 void because_of_log(struct exam *exam, const char *text)
 {
-    const char *last = NULL;
+    const char *last = nullptr;
 
     FOR_EACH (line, exam->kernel_log)
         last = strstr(line, text) ? line : last;
@@ -83,7 +83,7 @@ static const char *describe_list(struct exam *exam, const struct strlist *names)
 
 static const char *describe_nodes(struct exam *exam)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     FOR_EACH (name, split(exam, "nvidiactl nvidia-uvm dxg", " "))
         if (exists(exam, "/dev/%s", name))
@@ -96,7 +96,7 @@ static const char *describe_nodes(struct exam *exam)
 
 static const char *describe_engines(struct exam *exam)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     FOR_EACH (name, split(exam, "dockerd podman containerd crio", " "))
         if (program_path(exam, name))

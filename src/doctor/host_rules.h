@@ -25,8 +25,8 @@ enum host_layer {
 #undef SYMPTOM
 
 #define FOR_EACH_CARD(name)                                                                        \
-    for (const struct card *(name) = exam->cards; (size_t)((name)-exam->cards) < exam->card_count; \
-         (name)++)
+    for (const struct card *(name) = exam->cards;                                                  \
+         (size_t)((name) - exam->cards) < exam->card_count; (name)++)
 
 /* Tries the rules of the layers up to `last`. */
 void examine_host(struct exam *exam, enum host_layer last);
@@ -40,5 +40,5 @@ bool was_found(const struct report *report, const char *id);
 void because_of_log(struct exam *exam, const char *text);
 /* The names in /sys/class/infiniband of the adapters that carry RDMA between machines. */
 char **rdma_adapters(struct exam *exam);
-/* The options of the mount that holds `path`, and its type; NULL if unknown. */
+/* The options of the mount that holds `path`, and its type; null if unknown. */
 const char *mount_of(struct exam *exam, const char *path, const char **type);

@@ -12,11 +12,9 @@
 #include "base/text.h"
 #include "store/place.h"
 
-enum {
-    FILES_MILLISECONDS = 5000, /* a sleeping laptop GPU takes two seconds to wake */
-    CUDA_SECONDS = 10,         /* and so much more for each GPU without persistence mode: */
-    CUDA_SECONDS_EACH = 5
-};
+constexpr int FILES_MILLISECONDS = 5000; /* a sleeping laptop GPU takes two seconds to wake */
+constexpr int CUDA_SECONDS = 10; /* and so much more for each GPU without persistence mode: */
+constexpr int CUDA_SECONDS_EACH = 5;
 
 /* Returns the fact, which `probe` makes unless it is known or the exam is of a bundle. */
 static json_object *recall(struct exam *exam, const char *key,
@@ -24,17 +22,16 @@ static json_object *recall(struct exam *exam, const char *key,
                            const char *subject)
 {
     const char *name = say(exam, "%s%s%s", key, subject ? " " : "", subject ? subject : "");
-    json_object *fact = NULL;
+    json_object *fact = nullptr;
 
     if (!json_object_object_get_ex(exam->live, name, &fact) && !json_get_flag(exam->live, "bundle"))
         json_object_object_add(exam->live, name, fact = probe(exam, subject));
     return fact;
 }
 
-static json_object *probe_variable(struct exam *exam, const char *name)
+static json_object *probe_variable(struct exam *, const char *name)
 {
-    (void)exam;
-    return getenv(name) ? json_object_new_string(getenv(name)) : NULL;
+    return getenv(name) ? json_object_new_string(getenv(name)) : nullptr;
 }
 
 const char *live_variable(struct exam *exam, const char *name)
@@ -47,7 +44,7 @@ static json_object *probe_node(struct exam *exam, const char *path)
     struct stat st;
 
     if (!host_stat(&exam->host, path, &st))
-        return NULL;
+        return nullptr;
 
     json_object *node = json_object_new_object();
     json_set_int(node, "mode", st.st_mode);
@@ -73,14 +70,13 @@ struct node live_node(struct exam *exam, const char *path)
     };
 }
 
-static json_object *probe_store(struct exam *exam, const char *unused)
+static json_object *probe_store(struct exam *, const char *)
 {
     json_object *store = json_object_new_object();
     struct error problem;
-    autofree char *path = store_choose_path(&(bool){0}, &problem);
+    autofree char *path = store_choose_path(&(bool){}, &problem);
     uint64_t room;
 
-    (void)exam, (void)unused;
     json_set_string(store, "path", path);
     if (!path || store_check_place(path, &room, &problem) < 0)
         json_set_string(store, "problem", problem.text);
@@ -91,43 +87,42 @@ static json_object *probe_store(struct exam *exam, const char *unused)
 
 json_object *live_store(struct exam *exam)
 {
-    return recall(exam, "store", probe_store, NULL);
+    return recall(exam, "store", probe_store, nullptr);
 }
 
-static json_object *probe_namespace(struct exam *exam, const char *unused)
+static json_object *probe_namespace(struct exam *exam, const char *)
 {
     pid_t pid = exam->host.is_real ? fork() : -1;
 
-    (void)unused;
     if (pid == 0)
         _exit(unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
-                      mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0
+                      mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) < 0
                   ? errno
                   : 0);
 
     int code = pid < 0 ? 0 : process_wait(pid);
-    return code ? json_object_new_string(strerror(code)) : NULL;
+    return code ? json_object_new_string(strerror(code)) : nullptr;
 }
 
 const char *live_namespace_problem(struct exam *exam)
 {
-    return json_object_get_string(recall(exam, "namespace", probe_namespace, NULL));
+    return json_object_get_string(recall(exam, "namespace", probe_namespace, nullptr));
 }
 
-static json_object *probe_cuda(struct exam *exam, const char *unused)
+static json_object *probe_cuda(struct exam *exam, const char *)
 {
     autofree char *library = driver_library(&exam->driver, "libcuda");
-    autofree char *path = library && exam->host.may_run ? host_locate(&exam->host, library) : NULL;
+    autofree char *path =
+        library && exam->host.may_run ? host_locate(&exam->host, library) : nullptr;
     struct error problem;
-    autofree char *program = path ? program_companion("gpubox-driver", &problem) : NULL;
-    json_object *answer = NULL;
-    AUTO(buffer) output = {0};
+    autofree char *program = path ? program_companion("gpubox-driver", &problem) : nullptr;
+    json_object *answer = nullptr;
+    AUTO(buffer) output = {};
 
-    (void)unused;
     if (!program)
-        return NULL;
+        return nullptr;
 
-    int status = process_capture((const char *[]){program, "cuda", path, NULL}, NULL,
+    int status = process_capture((const char *[]){program, "cuda", path, nullptr}, nullptr,
                                  CUDA_SECONDS + CUDA_SECONDS_EACH * (double)exam->gpus.count,
                                  &output, &problem);
     if (status == 0 && (answer = json_parse(output.data, output.size, "its answer", &problem)))
@@ -142,21 +137,20 @@ static json_object *probe_cuda(struct exam *exam, const char *unused)
 
 json_object *live_cuda(struct exam *exam)
 {
-    return recall(exam, "cuda", probe_cuda, NULL);
+    return recall(exam, "cuda", probe_cuda, nullptr);
 }
 
 /* A read that waits for the driver's lock cannot be interrupted, so a child tries first. */
-static json_object *probe_stuck(struct exam *exam, const char *unused)
+static json_object *probe_stuck(struct exam *exam, const char *)
 {
     int ends[2];
 
-    (void)unused;
     if (pipe(ends) < 0)
-        return NULL;
+        return nullptr;
 
     pid_t pid = fork();
     if (pid == 0) {
-        struct gpu_list gpus = {0};
+        struct gpu_list gpus = {};
         release_stdio();
         close_other_fds((int[]){ends[1], exam->host.root}, 2);
         gpu_list_read(&exam->host, &gpus);
@@ -176,5 +170,5 @@ static json_object *probe_stuck(struct exam *exam, const char *unused)
 
 bool live_is_stuck(struct exam *exam)
 {
-    return json_object_get_boolean(recall(exam, "stuck", probe_stuck, NULL));
+    return json_object_get_boolean(recall(exam, "stuck", probe_stuck, nullptr));
 }

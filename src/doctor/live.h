@@ -4,7 +4,7 @@
 
 #include "doctor/exam.h"
 
-/* One of the caller's variables. NULL if it is not set. */
+/* One of the caller's variables. Null if it is not set. */
 const char *live_variable(struct exam *exam, const char *name);
 
 struct node {
@@ -20,9 +20,9 @@ struct node live_node(struct exam *exam, const char *path);
 
 /* "path", "free" in bytes, and "problem" if it cannot be a store. */
 json_object *live_store(struct exam *exam);
-/* Why a user namespace with a mount in it could not be made, or NULL. */
+/* Why a user namespace with a mount in it could not be made, or null. */
 const char *live_namespace_problem(struct exam *exam);
-/* Calls cuInit in another process: "code", "devices" and "version", or "error" and "hangs". NULL
+/* Calls cuInit in another process: "code", "devices" and "version", or "error" and "hangs". Null
  * where nothing may be loaded. */
 json_object *live_cuda(struct exam *exam);
 /* Whether reading the driver's files in /proc and /sys blocks. */

@@ -10,7 +10,7 @@
 
 /* The text that a function's own `format` and arguments make. */
 #define FORMATTED()                                                                                \
-    __extension__({                                                                                \
+    ({                                                                                             \
         va_list args;                                                                              \
         va_start(args, format);                                                                    \
         char *formatted = pool_vprintf(&exam->report.pool, format, args);                          \
@@ -38,7 +38,7 @@ const char *line_with(char **lines, const char *text)
     for (; lines && *lines; lines++)
         if (strstr(*lines, text))
             return *lines;
-    return NULL;
+    return nullptr;
 }
 
 bool exists(struct exam *exam, const char *format, ...)
@@ -62,15 +62,16 @@ bool read_private(struct exam *exam, const char *path, struct buffer *out)
 {
     struct host unrecorded = exam->host;
 
-    unrecorded.record = NULL;
+    unrecorded.record = nullptr;
     return read_from(exam, &unrecorded, path, out);
 }
 
 static char *text_at(struct exam *exam, const char *path)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
-    return read_from(exam, &exam->host, path, &text) ? trim(keep(exam, buffer_take(&text))) : NULL;
+    return read_from(exam, &exam->host, path, &text) ? trim(keep(exam, buffer_take(&text)))
+                                                     : nullptr;
 }
 
 char *text_of(struct exam *exam, const char *format, ...)
@@ -88,7 +89,7 @@ long long number_in(struct exam *exam, const char *format, ...)
 
 char **names_in(struct exam *exam, const char *format, ...)
 {
-    struct strlist names = {0};
+    struct strlist names = {};
 
     host_list(&exam->host, FORMATTED(), &names);
     return pool_keep_list(&exam->report.pool, &names);
@@ -99,7 +100,7 @@ char *real_path(struct exam *exam, const char *format, ...)
     const char *path = FORMATTED();
 
     if (!host_has(&exam->host, path))
-        return NULL;
+        return nullptr;
     return keep(exam, tree_resolve(&(struct tree){&exam->host.root, 1}, path, 0));
 }
 
@@ -108,18 +109,18 @@ char *link_text(struct exam *exam, const char *format, ...)
     const char *path = FORMATTED();
     autoclose int link = open_in_root(exam->host.root, path, O_PATH | O_NOFOLLOW, 0);
 
-    host_record(&exam->host, path, NULL, 0);
-    return link < 0 ? NULL : keep(exam, link_read(link, ""));
+    host_record(&exam->host, path, nullptr, 0);
+    return link < 0 ? nullptr : keep(exam, link_read(link, ""));
 }
 
 char **lines_about(struct exam *exam, const char *path, const char *words)
 {
-    AUTO(buffer) text = {0};
-    struct strlist lines = {0};
+    AUTO(buffer) text = {};
+    struct strlist lines = {};
     char **wanted = split(exam, words, "|");
 
     if (!read_private(exam, path, &text))
-        return NULL;
+        return nullptr;
     for (char *rest = text.data, *line; (line = next_line(&rest));) {
         char **word = wanted;
         while (*word && !strstr(line, *word))
@@ -135,7 +136,7 @@ char **lines_about(struct exam *exam, const char *path, const char *words)
 
 const char *boot_option(struct exam *exam, const char *name)
 {
-    const char *value = NULL;
+    const char *value = nullptr;
 
     FOR_EACH (word, exam->command_line)
         if (after_prefix(word, name) && word[strlen(name)] == '=')
@@ -148,19 +149,19 @@ const char *program_path(struct exam *exam, const char *name)
     const char *folders = "/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /sbin /bin /snap/bin";
 
     if (strchr(name, '/'))
-        return exists(exam, "%s", name) ? name : NULL;
+        return exists(exam, "%s", name) ? name : nullptr;
     FOR_EACH (folder, split(exam, folders, " "))
         if (exists(exam, "%s/%s", folder, name))
             return say(exam, "%s/%s", folder, name);
-    return NULL;
+    return nullptr;
 }
 
 const char *package_version(struct exam *exam, const char *name)
 {
     static const char path[] = "/var/lib/dpkg/status";
     const char *title = say(exam, "Package: %s\nStatus: install ok installed\n", name);
-    AUTO(buffer) text = {0};
-    const char *entry = read_private(exam, path, &text) ? strstr(text.data, title) : NULL;
+    AUTO(buffer) text = {};
+    const char *entry = read_private(exam, path, &text) ? strstr(text.data, title) : nullptr;
     const char *version = keep(exam, field_of(entry, "Version"));
 
     if (version) {

@@ -12,42 +12,40 @@
 #include "base/text.h"
 #include "base/tree.h"
 
-enum {
-    MAX_DEPTH = 4,
-    QUICK_BYTES = 256 << 10,
-    MAX_MODULE = 512 << 20
-};
+constexpr int MAX_DEPTH = 4;
+constexpr int QUICK_BYTES = 256 << 10;
+constexpr int MAX_MODULE = 512 << 20;
 
 const char *modules_folder(struct exam *exam)
 {
     return exists(exam, "/lib/modules") ? "/lib/modules" : "/usr/lib/modules";
 }
 
-/* The module's name if the file is that part of the driver, or NULL. */
+/* The module's name if the file is that part of the driver, or null. */
 static const char *name_of(struct exam *exam, const char *path, const char *part)
 {
     const char *file = path_name(path), *suffix = strstr(file, ".ko");
     char *name = suffix && is_one_of(suffix, ".ko .ko.xz .ko.zst .ko.gz")
                      ? say(exam, "%.*s", (int)(suffix - file), file)
-                     : NULL;
+                     : nullptr;
 
     for (char *next = name; next && (next = strchr(next, '_'));)
         *next = '-';
     FOR_EACH (stem, split(exam,
                           name ? "nvidia nvidia-current nvidia-current-open nvidia-tesla "
                                  "nvidia-tesla-[0-9][0-9][0-9] nvidia-legacy-[0-9]??xx"
-                               : NULL,
+                               : nullptr,
                           " "))
         if (fnmatch(say(exam, "%s%s", stem, part), name, 0) == 0)
             return name;
-    return NULL;
+    return nullptr;
 }
 
 /* Of the kernel's own tree, only the few folders where packages put the driver are searched. */
 static const char *search(struct exam *exam, const char *folder, const char *part, unsigned depth)
 {
     FOR_EACH (name, names_in(exam, "%s", folder)) {
-        const char *path = say(exam, "%s/%s", folder, name), *inner = NULL;
+        const char *path = say(exam, "%s/%s", folder, name), *inner = nullptr;
         bool is_kernels = ends_with(folder, "/kernel") || ends_with(folder, "/kernel/drivers");
 
         if (name_of(exam, name, part) && exists(exam, "%s", path))
@@ -59,7 +57,7 @@ static const char *search(struct exam *exam, const char *folder, const char *par
         if (inner)
             return inner;
     }
-    return NULL;
+    return nullptr;
 }
 
 struct module module_find(struct exam *exam, const char *kernel, const char *part)
@@ -75,7 +73,7 @@ struct module module_find(struct exam *exam, const char *kernel, const char *par
     }
 
     const char *path = search(exam, folder, part, 0);
-    return (struct module){path, path ? name_of(exam, path, part) : NULL, path && listed};
+    return (struct module){path, path ? name_of(exam, path, part) : nullptr, path && listed};
 }
 
 /* Returns a file in memory. */
@@ -104,7 +102,7 @@ static int unpack(int packed)
 /* "KEY=VALUE" strings. In a bundle, a module is only these. */
 static void read_info(int fd, struct buffer *info)
 {
-    AUTO(elf) elf = {0};
+    AUTO(elf) elf = {};
     enum elf_state state = elf_open(&elf, fd);
     const Elf64_Shdr *section = elf_section(&elf, ".modinfo");
 
@@ -119,10 +117,10 @@ static const char *version_by_dkms(struct exam *exam, const char *kernel)
     FOR_EACH (package, names_in(exam, "/var/lib/dkms"))
         FOR_EACH (name, after_prefix(package, "nvidia") && !strstr(package, "-fs")
                             ? names_in(exam, "/var/lib/dkms/%s", package)
-                            : split(exam, NULL, ""))
+                            : split(exam, nullptr, ""))
             if (after_prefix(name, say(exam, "kernel-%s-", kernel)))
                 return *split(exam, link_text(exam, "/var/lib/dkms/%s/%s", package, name), "/");
-    return NULL;
+    return nullptr;
 }
 
 void module_read_info(struct exam *exam, struct module *module, const char *kernel, bool thorough)
@@ -136,8 +134,8 @@ void module_read_info(struct exam *exam, struct module *module, const char *kern
                                   !lseek(file, 0, SEEK_SET)
                               ? unpack(file)
                               : -1;
-    AUTO(buffer) info = {0};
-    AUTO(buffer) kept = {0};
+    AUTO(buffer) info = {};
+    AUTO(buffer) kept = {};
 
     read_info(is_packed ? plain : file, &info);
     for (size_t at = 0; at < info.size; at += strcspn(info.data + at, "\n") + 1) {
@@ -161,7 +159,7 @@ void module_read_info(struct exam *exam, struct module *module, const char *kern
 const char *modprobe_setting(struct exam *exam, bool (*fits)(char **words, const char *module),
                              const char *module)
 {
-    AUTO(strlist) seen = {0}; /* a file hides those of its name in later folders */
+    AUTO(strlist) seen = {}; /* a file hides those of its name in later folders */
 
     FOR_EACH (folder, split(exam, "/etc /run /usr/local/lib /lib /usr/lib", " ")) {
         FOR_EACH (name, names_in(exam, "%s/modprobe.d", folder)) {
@@ -179,7 +177,7 @@ const char *modprobe_setting(struct exam *exam, bool (*fits)(char **words, const
             }
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 bool is_blacklisting(char **words, const char *module)

@@ -15,7 +15,7 @@ struct module module_find(struct exam *exam, const char *kernel, const char *par
 void module_read_info(struct exam *exam, struct module *module, const char *kernel, bool thorough);
 
 /* Calls back with each line of modprobe's settings, in words, until that returns true. Returns
- * "FILE: LINE" of that line, or NULL. */
+ * "FILE: LINE" of that line, or null. */
 const char *modprobe_setting(struct exam *exam, bool (*fits)(char **words, const char *module),
                              const char *module);
 /* One such test. */

@@ -14,14 +14,14 @@
 static void list_daemons(struct exam *exam)
 {
     struct host unrecorded = exam->host;
-    AUTO(strlist) pids = {0};
+    AUTO(strlist) pids = {};
 
-    unrecorded.record = NULL;
+    unrecorded.record = nullptr;
     exam->pids = json_object_new_object();
     host_list(&unrecorded, "/proc", &pids);
     for (size_t i = 0; i < pids.count; i++) {
         autofree char *path = xasprintf("/proc/%s/comm", pids.items[i]);
-        autofree char *name = isdigit(*pids.items[i]) ? host_text(&unrecorded, path) : NULL;
+        autofree char *name = isdigit(*pids.items[i]) ? host_text(&unrecorded, path) : nullptr;
 
         if (name && strlen(name) > 15)
             name[15] = '\0';
@@ -35,9 +35,9 @@ static void list_daemons(struct exam *exam)
 static char **read_arguments(struct exam *exam, const char *pid)
 {
     const char *path = say(exam, "/proc/%s/cmdline", pid);
-    struct strlist words = {0};
-    AUTO(buffer) text = {0};
-    AUTO(buffer) kept = {0};
+    struct strlist words = {};
+    AUTO(buffer) text = {};
+    AUTO(buffer) kept = {};
 
     read_private(exam, path, &text);
     for (size_t at = 0; at < text.size; at += strlen(text.data + at) + 1) {
@@ -57,18 +57,16 @@ static char **read_arguments(struct exam *exam, const char *pid)
 
 static double read_start(struct exam *exam, const char *pid)
 {
-    enum {
-        START_FIELD = 20 /* after the name */
-    };
+    constexpr int START_FIELD = 20; /* after the name */
     const char *boot = line_with(lines_about(exam, "/proc/stat", "btime"), "btime");
     const char *stat = text_of(exam, "/proc/%s/stat", pid);
-    char **fields = split(exam, stat ? strrchr(stat, ')') : NULL, " ");
+    char **fields = split(exam, stat ? strrchr(stat, ')') : nullptr, " ");
 
     for (size_t i = 0; i <= START_FIELD; i++)
         if (!fields[i] || !boot)
             return 0;
-    return strtod(boot + strlen("btime"), NULL) +
-           strtod(fields[START_FIELD], NULL) / (double)sysconf(_SC_CLK_TCK);
+    return strtod(boot + strlen("btime"), nullptr) +
+           strtod(fields[START_FIELD], nullptr) / (double)sysconf(_SC_CLK_TCK);
 }
 
 /* A line of the map has an id inside, the id outside, and a count. */
@@ -87,7 +85,7 @@ bool find_process(struct exam *exam, const char *name, struct process *process)
         list_daemons(exam);
 
     const char *pid = json_get_string(exam->pids, say(exam, "%.15s", name));
-    *process = (struct process){pid, pid ? read_arguments(exam, pid) : split(exam, NULL, ""),
+    *process = (struct process){pid, pid ? read_arguments(exam, pid) : split(exam, nullptr, ""),
                                 pid ? read_start(exam, pid) : 0, pid && is_rootless(exam, pid)};
     return pid;
 }

@@ -52,7 +52,7 @@ const struct finding *report_first(const struct report *report, enum severity se
     for (size_t i = 0; i < report->count; i++)
         if (report->findings[i].severity == severity && report->findings[i].layer <= last_layer)
             return &report->findings[i];
-    return NULL;
+    return nullptr;
 }
 
 const char *severity_name(enum severity severity)
@@ -86,5 +86,5 @@ void report_clear(struct report *report)
     }
     free(report->findings);
     pool_clear(&report->pool);
-    *report = (struct report){0};
+    *report = (struct report){};
 }

@@ -35,7 +35,7 @@ void remedy(struct report *report, const char *format, ...) PRINTF_LIKE(2);
 /* Outsiders' text as one word of such a command. */
 const char *quoted(struct report *report, const char *text);
 
-/* The first finding of that severity in a layer up to `last_layer`, or NULL. */
+/* The first finding of that severity in a layer up to `last_layer`, or null. */
 const struct finding *report_first(const struct report *report, enum severity severity,
                                    int last_layer);
 const char *severity_name(enum severity severity);

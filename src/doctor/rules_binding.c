@@ -115,9 +115,8 @@ static bool is_too_new(const struct exam *exam, const struct card *card)
     return card->sm && branch_of(exam) && branch_of(exam) < generation_of(card->sm)->first_branch;
 }
 
-void branch_dropped_gpu(struct exam *exam, struct report *report)
+void branch_dropped_gpu(struct exam *exam, struct report *)
 {
-    (void)report;
     FOR_EACH_CARD (card)
         if (is_dropped(exam, card))
             found_unfit(exam, card,
@@ -125,9 +124,8 @@ void branch_dropped_gpu(struct exam *exam, struct report *report)
                             branch_of(exam), card->name, generation_of(card->sm)->last_branch));
 }
 
-void driver_too_old(struct exam *exam, struct report *report)
+void driver_too_old(struct exam *exam, struct report *)
 {
-    (void)report;
     FOR_EACH_CARD (card)
         if (is_too_new(exam, card))
             found_unfit(exam, card,
@@ -135,9 +133,8 @@ void driver_too_old(struct exam *exam, struct report *report)
                             branch_of(exam), card->name, generation_of(card->sm)->first_branch));
 }
 
-void needs_open_module(struct exam *exam, struct report *report)
+void needs_open_module(struct exam *exam, struct report *)
 {
-    (void)report;
     FOR_EACH_CARD (card)
         if (card->sm >= FIRST_OPEN_ONLY_SM && equal(exam->flavour, "closed") &&
             !is_too_new(exam, card))
@@ -147,9 +144,8 @@ void needs_open_module(struct exam *exam, struct report *report)
                             card->name));
 }
 
-void open_module_old_gpu(struct exam *exam, struct report *report)
+void open_module_old_gpu(struct exam *exam, struct report *)
 {
-    (void)report;
     FOR_EACH_CARD (card)
         if (card->sm && card->sm < FIRST_OPEN_SM && equal(exam->flavour, "open") &&
             !is_dropped(exam, card))
@@ -200,10 +196,10 @@ void gpu_not_started(struct exam *exam, struct report *report)
 /* The others are mostly a program's own faults. */
 void gpu_xid(struct exam *exam, struct report *report)
 {
-    const char *serious = NULL;
+    const char *serious = nullptr;
 
     FOR_EACH (line, exam->kernel_log) {
-        const char *number = strstr(line, "Xid") ? strstr(line, "): ") : NULL;
+        const char *number = strstr(line, "Xid") ? strstr(line, "): ") : nullptr;
         if (number && is_one_of(*split(exam, number + 2, " ,"), "48 62 64 74 95 119 120 140"))
             serious = line;
     }

@@ -21,7 +21,7 @@ static void drop_variables(json_object *value)
     }
 }
 
-/* The result belongs to the exam. NULL if it is not valid. */
+/* The result belongs to the exam. Null if it is not valid. */
 static json_object *read_spec(struct exam *exam, const char *path, const struct buffer *text,
                               struct error *problem)
 {
@@ -39,14 +39,14 @@ static json_object *read_spec(struct exam *exam, const char *path, const struct 
 /* Only files about NVIDIA's devices are looked at, and go into a bundle. Returns their number. */
 static size_t visit_specs(struct exam *exam, spec_visitor *visit)
 {
-    AUTO(strlist) paths = {0};
+    AUTO(strlist) paths = {};
     size_t count = 0;
 
     cdi_list_files(&exam->host, &paths);
     for (size_t i = 0; i < paths.count; i++) {
         const char *path = paths.items[i];
-        AUTO(buffer) text = {0};
-        json_object *spec = NULL;
+        AUTO(buffer) text = {};
+        json_object *spec = nullptr;
         struct error problem;
 
         if (!read_private(exam, path, &text))
@@ -70,10 +70,10 @@ static void remedy_spec(struct report *report, const char *path)
 /* The newest version that the CDI library in a release of Podman knows. */
 static const char *podmans_limit(const char *podman)
 {
-    return !podman                         ? NULL
+    return !podman                         ? nullptr
            : strverscmp(podman, "4.6") < 0 ? "0.5.0"
            : strverscmp(podman, "5.0") < 0 ? "0.6.0"
-                                           : NULL;
+                                           : nullptr;
 }
 
 static void check_readable(struct exam *exam, const char *path, json_object *spec,
@@ -82,7 +82,7 @@ static void check_readable(struct exam *exam, const char *path, json_object *spe
     struct report *report = &exam->report;
     const char *version = json_get_string(spec, "cdiVersion");
     const char *podman =
-        spec && version_compare(version, "0.5.0") > 0 ? package_version(exam, "podman") : NULL;
+        spec && version_compare(version, "0.5.0") > 0 ? package_version(exam, "podman") : nullptr;
     const char *limit = podmans_limit(podman);
 
     if (!(live_node(exam, path).mode & S_IROTH)) {
@@ -100,19 +100,17 @@ static void check_readable(struct exam *exam, const char *path, json_object *spe
     }
 }
 
-void cdi_invalid(struct exam *exam, struct report *report)
+void cdi_invalid(struct exam *exam, struct report *)
 {
-    (void)report;
     visit_specs(exam, check_readable);
 }
 
 static void check_names(struct exam *exam, const char *path, json_object *spec,
-                        const struct error *problem)
+                        const struct error *)
 {
     json_object *devices = json_get(spec, "devices", json_type_array);
     autofree char *folder = path_parent(path);
 
-    (void)problem;
     for (size_t i = 0; i < json_length(devices); i++) {
         const char *name = say(exam, "%s=%s", json_get_string(spec, "kind"),
                                json_get_string(json_object_array_get_idx(devices, i), "name"));
@@ -130,9 +128,8 @@ static void check_names(struct exam *exam, const char *path, json_object *spec,
     }
 }
 
-void cdi_conflict(struct exam *exam, struct report *report)
+void cdi_conflict(struct exam *exam, struct report *)
 {
-    (void)report;
     visit_specs(exam, check_names);
 }
 
@@ -153,7 +150,7 @@ static const char *stale_node(struct exam *exam, json_object *entry)
         (stated != actual || (S_ISCHR(node.mode) && minor != node.minor)))
         return say(exam, "it gives %s as %lld:%lld, and the major number is now %lld", path, stated,
                    minor, actual);
-    return NULL;
+    return nullptr;
 }
 
 static const char *stale_edit(struct exam *exam, json_object *owner)
@@ -166,8 +163,8 @@ static const char *stale_edit(struct exam *exam, json_object *owner)
         for (size_t i = 0; i < json_length(entries); i++) {
             json_object *entry = json_object_array_get_idx(entries, i);
             const char *path = json_get_string(entry, *kind == 'm' ? "hostPath" : "path");
-            const char *stale = *kind == 'd' ? stale_node(exam, entry) : NULL;
-            const char *version = path ? strstr(path, "libcuda.so.") : NULL;
+            const char *stale = *kind == 'd' ? stale_node(exam, entry) : nullptr;
+            const char *version = path ? strstr(path, "libcuda.so.") : nullptr;
 
             if (*kind != 'd' && path && *path == '/' && !exists(exam, "%s", path))
                 stale = say(exam, "%s is gone", path);
@@ -180,7 +177,7 @@ static const char *stale_edit(struct exam *exam, json_object *owner)
                 return stale;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static bool has_node_of(struct exam *exam, json_object *device, const struct gpu *gpu)
@@ -208,14 +205,14 @@ static const char *stale_name(struct exam *exam, json_object *device)
         if ((equal(gpu->uuid, name) || equal(name, "all")) && !has_node_of(exam, device, gpu))
             return say(exam, "its device '%s' lacks /dev/nvidia%u", name, gpu->minor);
     }
-    return is_known ? NULL : say(exam, "this machine has no %s", name);
+    return is_known ? nullptr : say(exam, "this machine has no %s", name);
 }
 
 /* check_names() has noted which folder defines which device. */
 static bool is_overridden(struct exam *exam, const char *path, json_object *spec,
                           json_object *device)
 {
-    FOR_EACH (folder, split(exam, after_prefix(path, "/etc/") ? "/run /var/run" : NULL, " "))
+    FOR_EACH (folder, split(exam, after_prefix(path, "/etc/") ? "/run /var/run" : nullptr, " "))
         if (json_get_string(exam->scratch,
                             say(exam, "%s/cdi %s=%s", folder, json_get_string(spec, "kind"),
                                 json_get_string(device, "name"))))
@@ -224,12 +221,11 @@ static bool is_overridden(struct exam *exam, const char *path, json_object *spec
 }
 
 static void check_fresh(struct exam *exam, const char *path, json_object *spec,
-                        const struct error *problem)
+                        const struct error *)
 {
     json_object *devices = json_get(spec, "devices", json_type_array);
-    const char *shared = stale_edit(exam, spec), *stale = NULL;
+    const char *shared = stale_edit(exam, spec), *stale = nullptr;
 
-    (void)problem;
     for (size_t i = 0; i < json_length(devices) && !stale; i++) {
         json_object *device = json_object_array_get_idx(devices, i);
 
@@ -246,15 +242,14 @@ static void check_fresh(struct exam *exam, const char *path, json_object *spec,
     remedy_spec(&exam->report, path);
 }
 
-void cdi_stale(struct exam *exam, struct report *report)
+void cdi_stale(struct exam *exam, struct report *)
 {
-    (void)report;
     visit_specs(exam, check_fresh);
 }
 
 void cdi_missing(struct exam *exam, struct report *report)
 {
-    if (exam->gpus.count == 0 || !program_path(exam, "podman") || visit_specs(exam, NULL) > 0)
+    if (exam->gpus.count == 0 || !program_path(exam, "podman") || visit_specs(exam, nullptr) > 0)
         return;
     found(report, SEVERITY_INFO, "Podman knows no nvidia.com/gpu devices");
     because(report, "neither /etc/cdi nor /var/run/cdi has a file for them");

@@ -1,11 +1,9 @@
 /* Does CUDA really start? */
 #include "doctor/host_rules.h"
 
-enum {
-    NOT_INITIALIZED = 3,
-    NO_DEVICE = 100,
-    UNKNOWN_ERROR = 999
-};
+constexpr int NOT_INITIALIZED = 3;
+constexpr int NO_DEVICE = 100;
+constexpr int UNKNOWN_ERROR = 999;
 
 /* Where a node is missing, cuInit would make it, and the doctor changes nothing. */
 static json_object *try_cuda(struct exam *exam)
@@ -14,7 +12,7 @@ static json_object *try_cuda(struct exam *exam)
 
     if (was_found(report, "nodes-missing") || was_found(report, "uvm-missing") ||
         (exam->gpus.count == 0 && !exam->is_wsl))
-        return NULL;
+        return nullptr;
     return live_cuda(exam);
 }
 

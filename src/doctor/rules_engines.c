@@ -37,14 +37,14 @@ static void keep_only_paths(json_object *runtimes)
 static json_object *read_members(struct exam *exam, const char *path, const char *keys,
                                  struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (!read_private(exam, path, &text) || !text.data[strspn(text.data, " \t\r\n")])
-        return NULL;
+        return nullptr;
 
     autojson json_object *all = json_parse(text.data, text.size, path, err);
     bool has_bom = skip_bom(text.data) != text.data;
-    json_object *kept = NULL, *member;
+    json_object *kept = nullptr, *member;
 
     if (all && (has_bom || !json_object_is_type(all, json_type_object)))
         error_set(err, EINVAL, "%s %s", path,
@@ -52,7 +52,7 @@ static json_object *read_members(struct exam *exam, const char *path, const char
                           : "is not a JSON object");
     else if (all)
         kept = json_object_new_object();
-    FOR_EACH (key, split(exam, kept ? keys : NULL, " "))
+    FOR_EACH (key, split(exam, kept ? keys : nullptr, " "))
         if (json_object_object_get_ex(all, key, &member))
             json_object_object_add(kept, key, json_object_get(member));
     keep_only_paths(json_get(kept, "runtimes", json_type_object));
@@ -76,14 +76,14 @@ static const char *docker_context(struct exam *exam)
         read_members(exam, in_home(exam, ".docker/config.json"), "currentContext", &ignored);
     const char *context = json_get_string(client, "currentContext");
 
-    return context ? say(exam, "%s", context) : NULL;
+    return context ? say(exam, "%s", context) : nullptr;
 }
 
 static const char *daemon_option(const struct docker *docker, const char *start)
 {
     const char *word = line_with(docker->daemon.arguments, start);
 
-    return word ? after_prefix(word, start) : NULL;
+    return word ? after_prefix(word, start) : nullptr;
 }
 
 static struct docker find_docker(struct exam *exam)
@@ -126,8 +126,8 @@ static bool is_path_key(struct exam *exam, const char *key)
 /* containerd's file may hold a registry's password. */
 static int read_toml(struct exam *exam, const char *path, struct toml *toml, struct error *err)
 {
-    AUTO(buffer) text = {0};
-    AUTO(buffer) kept = {0};
+    AUTO(buffer) text = {};
+    AUTO(buffer) kept = {};
 
     if (!read_private(exam, path, &text))
         return 0;
@@ -149,7 +149,7 @@ static int read_toml(struct exam *exam, const char *path, struct toml *toml, str
 
 static char **toml_files(struct exam *exam)
 {
-    struct strlist paths = {0};
+    struct strlist paths = {};
 
     strlist_split(&paths, TOOLKIT_SETTINGS " /etc/containerd/config.toml /etc/crio/crio.conf", " ");
     FOR_EACH (folder, split(exam, "/etc/containerd/conf.d /etc/crio/crio.conf.d", " "))
@@ -174,8 +174,8 @@ void engine_config_invalid(struct exam *exam, struct report *report)
     if (docker.problem.code)
         found_invalid(report, docker.path, docker.problem.text);
     FOR_EACH (path, toml_files(exam)) {
-        AUTO(toml) toml = {0};
-        AUTO(toolkit) toolkit = {0};
+        AUTO(toml) toml = {};
+        AUTO(toolkit) toolkit = {};
 
         if (read_toml(exam, path, &toml, &problem) < 0 ||
             (equal(path, TOOLKIT_SETTINGS) && toolkit_take(&toolkit, &toml, &problem) < 0))
@@ -185,7 +185,7 @@ void engine_config_invalid(struct exam *exam, struct report *report)
 
 static void check_path(struct exam *exam, const char *file, const char *key, const char *value)
 {
-    const char *path = is_empty(value) ? NULL : program_path(exam, value += *value == '@');
+    const char *path = is_empty(value) ? nullptr : program_path(exam, value += *value == '@');
 
     if (is_empty(value) || (path && live_node(exam, path).mode & 0111) ||
         (!path && !exists(exam, "/usr/bin")))
@@ -200,7 +200,7 @@ static void check_path(struct exam *exam, const char *file, const char *key, con
 /* The runtime takes the first of its `runtimes` that is there. */
 static void check_toolkit_paths(struct exam *exam, const struct toml *toml)
 {
-    AUTO(toolkit) toolkit = {0};
+    AUTO(toolkit) toolkit = {};
     struct error ignored;
     size_t absent = 0;
 
@@ -219,20 +219,19 @@ static void check_toolkit_paths(struct exam *exam, const struct toml *toml)
     }
 }
 
-void engine_path_missing(struct exam *exam, struct report *report)
+void engine_path_missing(struct exam *exam, struct report *)
 {
     AUTO(docker) docker = find_docker(exam);
     json_object *runtimes = json_get(docker.settings, "runtimes", json_type_object);
     struct error ignored;
 
-    (void)report;
     if (runtimes) {
         json_object_object_foreach (runtimes, name, runtime)
             check_path(exam, docker.path, say(exam, "runtimes.%s.path", name),
                        json_get_string(runtime, "path"));
     }
     FOR_EACH (path, toml_files(exam)) {
-        AUTO(toml) toml = {0};
+        AUTO(toml) toml = {};
         bool valid = read_toml(exam, path, &toml, &ignored) == 0;
         const char *root = toml_get_string(&toml, "nvidia-container-cli|root");
 
@@ -295,12 +294,12 @@ void no_toolkit(struct exam *exam, struct report *report)
 
 static void check_containerds_default(struct exam *exam, struct report *report)
 {
-    const char *chosen = NULL, *file = NULL;
-    AUTO(strlist) defined = {0};
+    const char *chosen = nullptr, *file = nullptr;
+    AUTO(strlist) defined = {};
     struct error ignored;
 
     FOR_EACH (path, toml_files(exam)) {
-        AUTO(toml) toml = {0};
+        AUTO(toml) toml = {};
 
         if (read_toml(exam, path, &toml, &ignored) < 0 || strlist_contains(&exam->unread, path))
             return;
@@ -358,7 +357,7 @@ void runtime_unregistered(struct exam *exam, struct report *report)
 static bool has_nvidias_hook(struct exam *exam)
 {
     const char *hook = program_path(exam, HOOK),
-               *program = hook ? real_path(exam, "%s", hook) : NULL;
+               *program = hook ? real_path(exam, "%s", hook) : nullptr;
 
     return !program || !ends_with(program, "/gpubox");
 }
@@ -366,7 +365,7 @@ static bool has_nvidias_hook(struct exam *exam)
 void no_cgroups(struct exam *exam, struct report *report)
 {
     AUTO(docker) docker = find_docker(exam);
-    AUTO(toml) toml = {0};
+    AUTO(toml) toml = {};
     struct error ignored;
 
     if (read_toml(exam, TOOLKIT_SETTINGS, &toml, &ignored) < 0 || !exists(exam, TOOLKIT_SETTINGS) ||

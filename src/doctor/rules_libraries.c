@@ -26,12 +26,13 @@ static const char *path_of(struct exam *exam, const char *name)
     return pool_keep(&exam->report.pool, driver_library(&exam->driver, name));
 }
 
-/* The driver's version in a library's file name, or NULL. */
+/* The driver's version in a library's file name, or null. */
 static const char *version_in(const char *path)
 {
-    const char *suffix = path ? strstr(path_name(path), ".so.") : NULL;
+    const char *suffix = path ? strstr(path_name(path), ".so.") : nullptr;
 
-    return suffix && is_version(suffix + 4) && version_major(suffix + 4) > 100 ? suffix + 4 : NULL;
+    return suffix && is_version(suffix + 4) && version_major(suffix + 4) > 100 ? suffix + 4
+                                                                               : nullptr;
 }
 
 void version_mismatch(struct exam *exam, struct report *report)
@@ -53,7 +54,7 @@ void version_mismatch(struct exam *exam, struct report *report)
     remedy_reboot(exam);
 }
 
-/* A file of this library, of any version, or NULL. */
+/* A file of this library, of any version, or null. */
 static const char *any_copy(struct exam *exam, const char *name)
 {
     const char *folder = exam->driver.library_folders.items[0];
@@ -61,7 +62,7 @@ static const char *any_copy(struct exam *exam, const char *name)
     FOR_EACH (file, names_in(exam, "%s", folder))
         if (after_prefix(file, say(exam, "%s.so.", name)) && version_in(file))
             return say(exam, "%s/%s", folder, file);
-    return NULL;
+    return nullptr;
 }
 
 void library_missing(struct exam *exam, struct report *report)
@@ -101,9 +102,9 @@ static void check_other_parts(struct exam *exam, struct report *report)
 {
     const char *names = "libnvidia-nvvm libnvidia-gpucomp libnvidia-opencl libnvcuvid "
                         "libnvidia-encode libEGL_nvidia libGLX_nvidia libnvidia-glcore libnvoptix";
-    const char *stale = NULL;
+    const char *stale = nullptr;
 
-    FOR_EACH (name, split(exam, has_libraries(exam) ? names : NULL, " "))
+    FOR_EACH (name, split(exam, has_libraries(exam) ? names : nullptr, " "))
         stale = stale || path_of(exam, name) ? stale : any_copy(exam, name);
     if (!stale || was_found(report, "library-mixed"))
         return;
@@ -149,7 +150,7 @@ void library_mixed(struct exam *exam, struct report *report)
 
 void library_unusable(struct exam *exam, struct report *report)
 {
-    struct stat st[LENGTH(parts)] = {0};
+    struct stat st[LENGTH(parts)] = {};
     bool any_content = false; /* else the sysroot has only their names */
 
     FOR_EACH_PART (part)
@@ -175,20 +176,20 @@ void library_unusable(struct exam *exam, struct report *report)
 /* Returns false if the host has no cache. */
 static bool look_in_cache(struct exam *exam, const char **path)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) cache = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) cache = {};
 
     if (host_read(&exam->host, LOADER_CACHE, &file))
         loader_cache_parse(&file, &cache);
     *path = loader_cache_find(&cache, "libcuda.so.1");
-    *path = *path ? say(exam, "%s", *path) : NULL;
+    *path = *path ? say(exam, "%s", *path) : nullptr;
     return cache.count > 0;
 }
 
 /* A newer one may be there on purpose, for forward compatibility. */
 void library_shadowed(struct exam *exam, struct report *report)
 {
-    const char *first = NULL, *source = "LD_LIBRARY_PATH";
+    const char *first = nullptr, *source = "LD_LIBRARY_PATH";
 
     if (!has_libraries(exam))
         return;
@@ -211,7 +212,7 @@ void library_shadowed(struct exam *exam, struct report *report)
 
 void library_not_cached(struct exam *exam, struct report *report)
 {
-    const char *folder = has_libraries(exam) ? exam->driver.library_folders.items[0] : NULL,
+    const char *folder = has_libraries(exam) ? exam->driver.library_folders.items[0] : nullptr,
                *cached;
 
     if (!folder || !look_in_cache(exam, &cached) || (cached && exists(exam, "%s", cached)) ||
@@ -230,7 +231,7 @@ void library_not_cached(struct exam *exam, struct report *report)
 void fabric_manager(struct exam *exam, struct report *report)
 {
     struct process process;
-    const char *type, *options = exam->switch_count ? mount_of(exam, "/proc", &type) : NULL;
+    const char *type, *options = exam->switch_count ? mount_of(exam, "/proc", &type) : nullptr;
 
     if (exam->switch_count == 0 || !exam->is_loaded || exam->is_container ||
         (options && strstr(options, "hidepid")) || find_process(exam, "nv-fabricmanager", &process))

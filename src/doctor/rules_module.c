@@ -12,7 +12,7 @@ static bool is_wanted(const struct exam *exam)
 
 static bool is_blocking(char **words, const char *module)
 {
-    const char *value = words[2] ? path_name(words[2]) : NULL;
+    const char *value = words[2] ? path_name(words[2]) : nullptr;
     const char *on_debian = after_prefix(words[1], "nvidia-current");
 
     return (equal(words[1], module) || equal(on_debian, module + strlen("nvidia"))) &&
@@ -20,7 +20,7 @@ static bool is_blocking(char **words, const char *module)
             (equal(words[0], "alias") && is_one_of(value, "off null")));
 }
 
-/* What keeps a module from loading, or NULL. */
+/* What keeps a module from loading, or null. */
 static const char *block_on(struct exam *exam, const char *module)
 {
     FOR_EACH (name, split(exam, boot_option(exam, "module_blacklist"), ","))
@@ -74,7 +74,7 @@ static bool lacks_module(struct exam *exam, const char *kernel, const struct mod
     return kernel && !module->path && exists(exam, "%s", modules_folder(exam));
 }
 
-/* The first error in the log of a build that DKMS gave up, or NULL. */
+/* The first error in the log of a build that DKMS gave up, or null. */
 static const char *build_error(struct exam *exam)
 {
     FOR_EACH (package, names_in(exam, "/var/lib/dkms")) {
@@ -86,24 +86,24 @@ static const char *build_error(struct exam *exam)
                 return say(exam, "%s: %s", path, *errors);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 /* "... (x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1ubuntu1~22.04) 12.3.0, GNU ld ..." */
 static long kernels_gcc(struct exam *exam)
 {
     const char *banner = text_of(exam, "/proc/version"),
-               *gcc = banner ? strstr(banner, "gcc") : NULL;
-    const char *version = gcc ? strstr(gcc, ") ") : NULL;
+               *gcc = banner ? strstr(banner, "gcc") : nullptr;
+    const char *version = gcc ? strstr(gcc, ") ") : nullptr;
 
-    return version ? strtol(version + 2, NULL, 10) : 0;
+    return version ? strtol(version + 2, nullptr, 10) : 0;
 }
 
 void dkms_compiler(struct exam *exam, struct report *report)
 {
     const char *error = is_wanted(exam) && lacks_module(exam, exam->kernel, &exam->module)
                             ? build_error(exam)
-                            : NULL;
+                            : nullptr;
     long gcc = error ? kernels_gcc(exam) : 0;
 
     if (!error || !strstr(error, "unrecognized command"))
@@ -122,7 +122,7 @@ void dkms_compiler(struct exam *exam, struct report *report)
 
 void no_module_for_kernel(struct exam *exam, struct report *report)
 {
-    const char *other = NULL;
+    const char *other = nullptr;
 
     if (!is_wanted(exam) || !lacks_module(exam, exam->kernel, &exam->module) ||
         was_found(report, "dkms-compiler"))
@@ -209,7 +209,7 @@ static const char *missing_firmware(struct exam *exam, const char *folders)
         if (card->sm >= FIRST_OPEN_SM && card->sm <= 90 && !has_firmware(exam, folders, file))
             return file;
     }
-    return has_firmware(exam, folders, "gsp") ? NULL : "gsp*.bin";
+    return has_firmware(exam, folders, "gsp") ? nullptr : "gsp*.bin";
 }
 
 void firmware_missing(struct exam *exam, struct report *report)
@@ -237,9 +237,10 @@ void firmware_missing(struct exam *exam, struct report *report)
 
 void secure_boot(struct exam *exam, struct report *report)
 {
-    AUTO(buffer) variable = {0};
-    const char *lockdown = is_wanted(exam) ? text_of(exam, "/sys/kernel/security/lockdown") : NULL;
-    const char *sign = NULL;
+    AUTO(buffer) variable = {};
+    const char *lockdown =
+        is_wanted(exam) ? text_of(exam, "/sys/kernel/security/lockdown") : nullptr;
+    const char *sign = nullptr;
 
     if (!is_wanted(exam) || (!exam->module.path && !exam->library_version))
         return;
@@ -293,7 +294,7 @@ static bool suits_cards(const struct exam *exam, const struct module *module)
     return true;
 }
 
-/* What is wrong with a kernel's modules, or NULL. */
+/* What is wrong with a kernel's modules, or null. */
 static const char *flaw_of(struct exam *exam, const char *kernel, const struct module *module)
 {
     if (!module->path)
@@ -311,7 +312,7 @@ static const char *flaw_of(struct exam *exam, const char *kernel, const struct m
                    module->path, module->licence);
     if (!module_find(exam, kernel, "-uvm").path && !was_found(&exam->report, "uvm-module-missing"))
         return say(exam, "there is %s, and no nvidia-uvm", module->path);
-    return NULL;
+    return nullptr;
 }
 
 static bool is_passed_through(char **words, const char *id)
@@ -322,7 +323,7 @@ static bool is_passed_through(char **words, const char *id)
 
 static void check_next_owner(struct exam *exam, struct report *report)
 {
-    const char *setting = NULL;
+    const char *setting = nullptr;
 
     FOR_EACH_CARD (card) {
         const char *id = say(exam, "10de:%04llx", number_in(exam, PCI "/%s/device", card->address));
@@ -340,7 +341,7 @@ void next_boot(struct exam *exam, struct report *report)
 {
     const char *kernel = exam->next_kernel;
     struct module next =
-        exam->is_loaded && kernel ? module_find(exam, kernel, "") : (struct module){0};
+        exam->is_loaded && kernel ? module_find(exam, kernel, "") : (struct module){};
     bool is_managed = exam->module.path || line_with(names_in(exam, "/var/lib/dkms"), "nvidia");
 
     check_next_owner(exam, report);

@@ -18,7 +18,7 @@ static size_t count_visible(struct exam *exam, const char **bad)
     size_t count = 0;
     uint64_t index;
 
-    *bad = NULL;
+    *bad = nullptr;
     FOR_EACH (name, split(exam, list, ",")) {
         bool known = after_prefix(name, "MIG-") ||
                      (parse_number(name, MAX_GPUS, &index) && index < exam->gpus.count);
@@ -58,7 +58,7 @@ void gpu_bind(struct exam *exam, struct report *report)
               "LOCAL_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALNRANKS SLURM_NTASKS_PER_NODE",
               " ")) {
         const char *ranks = live_variable(exam, name);
-        if (!ranks || count == 0 || strtoul(ranks, NULL, 10) <= count)
+        if (!ranks || count == 0 || strtoul(ranks, nullptr, 10) <= count)
             continue;
         found(report, SEVERITY_WARNING,
               "This node has more ranks than each sees GPUs, so choosing one by local rank fails");
@@ -71,13 +71,11 @@ void gpu_bind(struct exam *exam, struct report *report)
 /* Only root reads the extended configuration, where the capabilities form a chain. */
 static bool redirects_peers(struct exam *exam, const char *bridge)
 {
-    enum {
-        FIRST = 0x100,
-        ACS = 0x000d,
-        CONTROL = 6,
-        REQUEST_REDIRECT = 4
-    };
-    AUTO(buffer) config = {0};
+    constexpr int FIRST = 0x100;
+    constexpr int ACS = 0x000d;
+    constexpr int CONTROL = 6;
+    constexpr int REQUEST_REDIRECT = 4;
+    AUTO(buffer) config = {};
     uint32_t header;
 
     host_read(&exam->host, say(exam, "%s/config", bridge), &config);
@@ -119,8 +117,8 @@ static const char *nccl_setting(struct exam *exam, const char *name)
 {
     const char *value = live_variable(exam, name);
 
-    for (char **line = value ? NULL : lines_about(exam, "/etc/nccl.conf", "NCCL_"); line && *line;
-         line++)
+    for (char **line = value ? nullptr : lines_about(exam, "/etc/nccl.conf", "NCCL_");
+         line && *line; line++)
         value = after_prefix(*line, say(exam, "%s=", name)) ? trim(strchr(*line, '=') + 1) : value;
     return value;
 }
@@ -138,11 +136,12 @@ static bool chooses_any(struct exam *exam, const char *list, const char *folder)
 void nccl_slow_setting(struct exam *exam, struct report *report)
 {
     static const struct {
-        const char *name, *slow; /* in lower case; NULL for a list that chooses no adapter */
+        const char *name, *slow; /* in lower case; null for a list that chooses no adapter */
         bool is_about_rdma;
     } settings[] = {
-        {"NCCL_P2P_DISABLE", "1"},      {"NCCL_P2P_LEVEL", "loc 0"},  {"NCCL_SHM_DISABLE", "1"},
-        {"NCCL_IB_DISABLE", "1", true}, {"NCCL_NET", "socket", true}, {"NCCL_IB_HCA", NULL, true},
+        {"NCCL_P2P_DISABLE", "1"},    {"NCCL_P2P_LEVEL", "loc 0"},
+        {"NCCL_SHM_DISABLE", "1"},    {"NCCL_IB_DISABLE", "1", true},
+        {"NCCL_NET", "socket", true}, {"NCCL_IB_HCA", nullptr, true},
     };
 
     for (size_t i = 0; i < LENGTH(settings); i++) {
@@ -163,7 +162,7 @@ void nccl_slow_setting(struct exam *exam, struct report *report)
 
 void shm_small(struct exam *exam, struct report *report)
 {
-    const char *type, *options = exam->gpus.count > 1 ? mount_of(exam, "/dev/shm", &type) : NULL;
+    const char *type, *options = exam->gpus.count > 1 ? mount_of(exam, "/dev/shm", &type) : nullptr;
     uint64_t size;
 
     FOR_EACH (option, split(exam, options, ",")) {
@@ -180,7 +179,7 @@ void shm_small(struct exam *exam, struct report *report)
 /* Debian gives every machine's name the address 127.0.1.1, which matters only in a cluster. */
 void wrong_address(struct exam *exam, struct report *report)
 {
-    const char *name = text_of(exam, "/proc/sys/kernel/hostname"), *chosen = NULL;
+    const char *name = text_of(exam, "/proc/sys/kernel/hostname"), *chosen = nullptr;
     bool is_node = *rdma_adapters(exam) || exists(exam, "/etc/slurm") ||
                    exists(exam, "/etc/condor") || live_variable(exam, "SLURM_JOB_ID");
 
@@ -198,7 +197,7 @@ void wrong_address(struct exam *exam, struct report *report)
         remedy(report, "# set it to an interface that 'ip -brief address' shows");
     }
 
-    char **lines = name && *name && !chosen ? lines_about(exam, "/etc/hosts", name) : NULL;
+    char **lines = name && *name && !chosen ? lines_about(exam, "/etc/hosts", name) : nullptr;
     for (; lines && *lines; lines++) {
         char **words = split(exam, *lines, " \t");
         size_t i = 0;
@@ -219,9 +218,9 @@ void wrong_address(struct exam *exam, struct report *report)
 void rdma_missing(struct exam *exam, struct report *report)
 {
     const char *name =
-        *rdma_adapters(exam) ? line_with(names_in(exam, "/dev/infiniband"), "uverbs") : NULL;
+        *rdma_adapters(exam) ? line_with(names_in(exam, "/dev/infiniband"), "uverbs") : nullptr;
     struct node node =
-        name ? live_node(exam, say(exam, "/dev/infiniband/%s", name)) : (struct node){0};
+        name ? live_node(exam, say(exam, "/dev/infiniband/%s", name)) : (struct node){};
 
     if (!*rdma_adapters(exam) || !exists(exam, "/dev") ||
         (name && node.access != ACCESS_DENIED && node.mode & (S_IRGRP | S_IROTH)))
@@ -242,7 +241,7 @@ void rdma_missing(struct exam *exam, struct report *report)
 /* Spare ports are usual, and so are Ethernet adapters whose RDMA nobody uses. */
 void rdma_port_down(struct exam *exam, struct report *report)
 {
-    const char *down = NULL;
+    const char *down = nullptr;
 
     FOR_EACH (adapter, rdma_adapters(exam)) {
         FOR_EACH (port, names_in(exam, INFINIBAND "/%s/ports", adapter)) {
@@ -268,8 +267,8 @@ void memlock(struct exam *exam, struct report *report)
     const char *line =
         *rdma_adapters(exam)
             ? line_with(split(exam, text_of(exam, "/proc/self/limits"), "\n"), "Max locked memory")
-            : NULL;
-    char **limits = split(exam, line ? line + strlen("Max locked memory") : NULL, " ");
+            : nullptr;
+    char **limits = split(exam, line ? line + strlen("Max locked memory") : nullptr, " ");
     uint64_t soft;
 
     if (!limits[0] || !limits[1] || !parse_number(limits[0], MODEST_MEMLOCK, &soft))
@@ -286,7 +285,7 @@ void gpudirect_missing(struct exam *exam, struct report *report)
 {
     char **modules = *rdma_adapters(exam) && equal(exam->flavour, "closed")
                          ? lines_about(exam, "/proc/modules", "nvidia|nv_peer_mem")
-                         : NULL;
+                         : nullptr;
 
     if (!modules || line_with(modules, "peer"))
         return;

@@ -46,8 +46,8 @@ static void remedy_nodes(struct exam *exam, const char *arguments)
 
 void nodes_missing(struct exam *exam, struct report *report)
 {
-    AUTO(buffer) names = {0};
-    AUTO(buffer) arguments = {0};
+    AUTO(buffer) names = {};
+    AUTO(buffer) arguments = {};
     size_t present = 0;
 
     for (const struct wanted_node *node = wanted_nodes(exam); node->path; node++) {
@@ -112,7 +112,7 @@ static const char *group_name(struct exam *exam, unsigned id)
 /* A scheduler closes other jobs' GPUs by a device cgroup, which is a fault only if none is left. */
 void node_permissions(struct exam *exam, struct report *report)
 {
-    const char *closed = NULL;
+    const char *closed = nullptr;
     size_t open_gpus = 0;
     bool is_vital = false;
 

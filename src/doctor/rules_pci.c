@@ -26,7 +26,7 @@ void thunderbolt_unauthorized(struct exam *exam, struct report *report)
         const char *name = text_of(exam, THUNDERBOLT "/%s/device_name", device);
         const char *id = text_of(exam, THUNDERBOLT "/%s/unique_id", device);
         const char *level =
-            text_of(exam, THUNDERBOLT "/domain%d/security", (int)strtol(device, NULL, 10));
+            text_of(exam, THUNDERBOLT "/domain%d/security", (int)strtol(device, nullptr, 10));
         name = name ? name : device;
         found(report,
               !has_gpu                            ? SEVERITY_ERROR
@@ -73,7 +73,7 @@ static bool is_silent(struct exam *exam, const struct card *card)
 
 void off_the_bus(struct exam *exam, struct report *report)
 {
-    const struct card *silent = NULL;
+    const struct card *silent = nullptr;
 
     FOR_EACH_CARD (card)
         silent = !silent && is_silent(exam, card) ? card : silent;
@@ -93,16 +93,14 @@ void off_the_bus(struct exam *exam, struct report *report)
  * and flags, and a 64-bit window is followed by an empty one. Returns the line's number, or -1. */
 static int unassigned_window(struct exam *exam, const struct card *card)
 {
-    enum {
-        IS_64_BIT = 0x100000
-    };
+    constexpr int IS_64_BIT = 0x100000;
     char **lines = split(exam, text_of(exam, PCI "/%s/resource", card->address), "\n");
     int memory = 1;
 
     for (int i = 0; i <= memory && lines[i]; i++) {
         char *rest;
         unsigned long long start = strtoull(lines[i], &rest, 16), end = strtoull(rest, &rest, 16);
-        unsigned long long flags = strtoull(rest, NULL, 16);
+        unsigned long long flags = strtoull(rest, nullptr, 16);
 
         if (i == 0 && flags & IS_64_BIT)
             memory = 2;
@@ -162,9 +160,9 @@ void link_slow(struct exam *exam, struct report *report)
     FOR_EACH_CARD (card) {
         long long most = number_in(exam, PCI "/%s/max_link_width", card->address), least = most;
         bool is_external = equal(text_of(exam, PCI "/%s/removable", card->address), "removable");
-        const char *narrowest = NULL;
+        const char *narrowest = nullptr;
 
-        for (char *path = card->is_asleep ? NULL : real_path(exam, PCI "/%s", card->address);
+        for (char *path = card->is_asleep ? nullptr : real_path(exam, PCI "/%s", card->address);
              path && *path; *strrchr(path, '/') = '\0') {
             long long width = number_in(exam, "%s/current_link_width", path);
             if (width > 0 && width < least)

@@ -9,18 +9,18 @@
 const char *mount_of(struct exam *exam, const char *path, const char **type)
 {
     const char *table = exists(exam, "/proc/mounts") ? "/proc/mounts" : "/proc/self/mounts";
-    const char *options = NULL;
-    AUTO(buffer) text = {0};
+    const char *options = nullptr;
+    AUTO(buffer) text = {};
     size_t longest = 0;
 
     /* The table names servers and users, so a bundle gets only what was looked up. */
     json_object *known = json_get(exam->live, say(exam, "mount %s", path), json_type_object);
-    *type = NULL;
+    *type = nullptr;
     FOR_EACH (line,
-              split(exam, !known && read_private(exam, table, &text) ? text.data : NULL, "\n")) {
+              split(exam, !known && read_private(exam, table, &text) ? text.data : nullptr, "\n")) {
         char **fields = split(exam, line, " ");
         const char *rest =
-            fields[1] && fields[2] && fields[3] ? after_prefix(path, fields[1]) : NULL;
+            fields[1] && fields[2] && fields[3] ? after_prefix(path, fields[1]) : nullptr;
 
         if (rest && (!*rest || *rest == '/' || !fields[1][1]) && strlen(fields[1]) >= longest)
             longest = strlen(fields[1]), *type = fields[2], options = fields[3];
@@ -71,7 +71,7 @@ void userns_blocked(struct exam *exam, struct report *report)
     if (number_in(exam, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == 1 &&
         (problem || !has_profile(exam))) {
         autofree char *script =
-            exam->host.is_real ? program_companion("allow-user-namespaces", &ignored) : NULL;
+            exam->host.is_real ? program_companion("allow-user-namespaces", &ignored) : nullptr;
         found(report, SEVERITY_ERROR, "%s", summary);
         because(
             report,
@@ -92,7 +92,7 @@ void overlay_missing(struct exam *exam, struct report *report)
         known && !strstr(known, "overlay") && exam->kernel
             ? lines_about(exam, say(exam, "%s/%s/modules.dep", modules_folder(exam), exam->kernel),
                           MODULES_OF_INTEREST)
-            : NULL;
+            : nullptr;
 
     if (!known || strstr(known, "overlay") || !exam->kernel || line_with(listed, "/overlay.ko"))
         return;
@@ -105,7 +105,7 @@ void bad_image_store(struct exam *exam, struct report *report)
 {
     json_object *store = live_store(exam);
     const char *path = json_get_string(store, "path"), *problem = json_get_string(store, "problem"),
-               *type = NULL;
+               *type = nullptr;
     int64_t room = json_get_int(store, "free", INT64_MAX);
 
     if (path)
@@ -126,7 +126,7 @@ void bad_image_store(struct exam *exam, struct report *report)
 void no_private_network(struct exam *exam, struct report *report)
 {
     struct node tunnel = live_node(exam, "/dev/net/tun");
-    autofree char *pasta = exam->host.is_real ? program_find("pasta") : NULL;
+    autofree char *pasta = exam->host.is_real ? program_find("pasta") : nullptr;
     bool lacks_pasta = exists(exam, "/usr/bin/env") && !program_path(exam, "pasta") && !pasta;
 
     if (!lacks_pasta && tunnel.access != ACCESS_DENIED)

@@ -9,10 +9,8 @@
 
 #define VERSIONS "0.3.0 0.4.0 0.5.0 0.6.0 0.7.0 0.8.0 1.0.0 1.1.0"
 
-enum {
-    MAX_DEPTH = 16,
-    MAX_NODES = 1000000 /* an alias counts each time that it is used */
-};
+constexpr int MAX_DEPTH = 16;
+constexpr int MAX_NODES = 1000000; /* an alias counts each time that it is used */
 
 /* The members that an object may have, by the member that it is in. */
 static const char *const shapes[][2] = {
@@ -41,7 +39,7 @@ void cdi_list_files(const struct host *host, struct strlist *paths)
                              host_has(host, "/var/run/cdi") ? "/var/run/cdi" : "/run/cdi"};
 
     for (size_t i = 0; i < LENGTH(folders); i++) {
-        AUTO(strlist) names = {0};
+        AUTO(strlist) names = {};
 
         host_list(host, folders[i], &names);
         for (size_t j = 0; j < names.count; j++)
@@ -67,7 +65,7 @@ static json_object *convert(yaml_document_t *document, int index, unsigned depth
     const yaml_node_t *node = yaml_document_get_node(document, index);
 
     if (!node || *budget == 0 || (*budget = depth < MAX_DEPTH ? *budget - 1 : 0) == 0)
-        return NULL;
+        return nullptr;
     if (node->type == YAML_SCALAR_NODE)
         return convert_scalar(node);
     if (node->type == YAML_SEQUENCE_NODE) {
@@ -91,7 +89,7 @@ static json_object *convert(yaml_document_t *document, int index, unsigned depth
 
 static json_object *parse_yaml(const struct buffer *text, const char *path, struct error *err)
 {
-    json_object *object = NULL;
+    json_object *object = nullptr;
     size_t budget = MAX_NODES;
     yaml_document_t document;
     yaml_parser_t parser;
@@ -116,7 +114,7 @@ static json_object *parse_yaml(const struct buffer *text, const char *path, stru
 static int check_shape(json_object *value, const char *within, const char *version,
                        struct error *err)
 {
-    const char *members = NULL;
+    const char *members = nullptr;
 
     for (size_t i = 0; i < json_length(value); i++)
         if (check_shape(json_object_array_get_idx(value, i), within, version, err) < 0)
@@ -168,6 +166,6 @@ json_object *cdi_parse(const struct buffer *text, const char *path, struct error
                                      : parse_yaml(text, path, err);
 
     if (spec && check_spec(spec, err) < 0)
-        return error_prefix(err, "%s", path), NULL;
+        return error_prefix(err, "%s", path), nullptr;
     return take_pointer(spec);
 }

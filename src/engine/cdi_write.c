@@ -42,7 +42,7 @@ static json_object *render(struct generator *generator, const struct edit_list *
 
     for (size_t i = 0; i < edits->count; i++) {
         const struct edit *edit = &edits->items[i];
-        AUTO(strlist) options = {0};
+        AUTO(strlist) options = {};
 
         if (edit->kind == EDIT_DEVICE) {
             json_object *node = append_to(rendered, "deviceNodes");
@@ -73,7 +73,7 @@ static void add_device(struct generator *generator, const char *name, const stru
 
     generator->needs_version_5 |= isdigit((unsigned char)*name) != 0;
     json_set_string(device, "name", name);
-    json_object_object_add(device, "containerEdits", render(generator, edits, NULL));
+    json_object_object_add(device, "containerEdits", render(generator, edits, nullptr));
     json_object_array_add(generator->devices, device);
 }
 
@@ -86,7 +86,7 @@ static int add_named(struct generator *generator, struct chosen_gpu chosen, stru
         is_whole ? xasprintf("%zu", chosen.gpu) : xasprintf("%zu:%d", chosen.gpu, chosen.instance);
     autofree char *typed = xasprintf("%s%s", is_whole ? "gpu" : "mig", index);
     const char *uuid = is_whole ? gpu->uuid : gpu->instances[chosen.instance].uuid;
-    AUTO(edit_list) edits = {0};
+    AUTO(edit_list) edits = {};
 
     if (add_gpu_nodes(&generator->machine, chosen, EVERY_CAPABILITY, &edits, err) < 0)
         return -1;
@@ -104,7 +104,7 @@ static int add_named(struct generator *generator, struct chosen_gpu chosen, stru
 static int add_gpus(struct generator *generator, struct error *err)
 {
     struct machine *machine = &generator->machine;
-    AUTO(edit_list) all = {0};
+    AUTO(edit_list) all = {};
     struct error ignored;
 
     for (size_t i = 0; i < machine->gpus.count && !machine->is_wsl; i++) {
@@ -120,7 +120,7 @@ static int add_gpus(struct generator *generator, struct error *err)
                 return -1;
     }
     if (machine->is_wsl &&
-        add_devices(machine, &(struct choice){0}, 0, &(struct strlist){0}, &all, err) < 0)
+        add_devices(machine, &(struct choice){}, 0, &(struct strlist){}, &all, err) < 0)
         return -1;
     add_device(generator, "all", &all);
     return 0;
@@ -130,8 +130,8 @@ static int add_gpus(struct generator *generator, struct error *err)
 static json_object *render_shared(struct generator *generator, const struct gpu_plan *plan)
 {
     autofree char *program = link_read(AT_FDCWD, "/proc/self/exe");
-    AUTO(strlist) words = {0};
-    AUTO(strlist) env = {0};
+    AUTO(strlist) words = {};
+    AUTO(strlist) env = {};
 
     strlist_split(&words, "gpubox hook cdi", " ");
 
@@ -150,18 +150,18 @@ static json_object *render_shared(struct generator *generator, const struct gpu_
 json_object *cdi_generate(const struct cdi_options *options, struct error *err)
 {
     AUTO(generator) generator = {.devices = json_object_new_array()};
-    AUTO(gpu_plan) plan = {0};
+    AUTO(gpu_plan) plan = {};
 
     strlist_split(&generator.strategies, options->strategies, ",");
     for (size_t i = 0; i < generator.strategies.count; i++)
         if (!is_one_of(generator.strategies.items[i], "index uuid type-index"))
             return error_set(err, EINVAL, "'%s' is not index, uuid or type-index",
                              generator.strategies.items[i]),
-                   NULL;
+                   nullptr;
     if (machine_open(&generator.machine, options->sysroot, options->driver_root, err) < 0 ||
         machine_read(&generator.machine, err) < 0 || add_gpus(&generator, err) < 0 ||
         gpu_plan_shared(&generator.machine, &plan, err) < 0)
-        return NULL;
+        return nullptr;
 
     json_object *shared = render_shared(&generator, &plan), *spec = json_object_new_object();
     json_set_string(spec, "cdiVersion", generator.needs_version_5 ? "0.5.0" : "0.3.0");

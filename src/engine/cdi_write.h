@@ -5,7 +5,7 @@
 #include "base/json.h"
 
 struct cdi_options {
-    const char *sysroot, *driver_root; /* either may be NULL */
+    const char *sysroot, *driver_root; /* either may be null */
     const char *strategies;            /* for names: of index, uuid and type-index, with commas */
 };
 

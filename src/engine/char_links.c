@@ -24,7 +24,7 @@ static void add(struct char_links *links, const char *node, dev_t device)
 
 static void add_existing(const struct host *host, const char *folder, struct char_links *links)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct stat st;
 
     host_list(host, folder, &names);
@@ -41,10 +41,10 @@ static void add_existing(const struct host *host, const char *folder, struct cha
 
 static void add_possible(const struct host *host, struct char_links *links)
 {
-    AUTO(gpu_list) gpus = {0};
+    AUTO(gpu_list) gpus = {};
     int uvm = host_major_of(host, "nvidia-uvm"), caps = host_major_of(host, "nvidia-caps");
     autofree char *minors =
-        caps < 0 ? NULL : host_text(host, "/proc/driver/nvidia-caps/mig-minors");
+        caps < 0 ? nullptr : host_text(host, "/proc/driver/nvidia-caps/mig-minors");
 
     gpu_list_read(host, &gpus);
     add(links, "/dev/nvidiactl", makedev(NVIDIA_MAJOR, CONTROL_MINOR));
@@ -59,12 +59,12 @@ static void add_possible(const struct host *host, struct char_links *links)
     }
     /* Lines such as "gpu0/gi1/access 12", for many more GPUs than there are. */
     for (char *rest = minors, *line; rest && (line = next_line(&rest));) {
-        unsigned minor = strchr(line, ' ') ? (unsigned)strtoul(strchr(line, ' '), NULL, 10) : 0;
+        unsigned minor = strchr(line, ' ') ? (unsigned)strtoul(strchr(line, ' '), nullptr, 10) : 0;
         autofree char *node = xasprintf("/dev/nvidia-caps/nvidia-cap%u", minor);
         bool is_here = !after_prefix(line, "gpu");
 
         for (size_t i = 0; i < gpus.count && !is_here; i++)
-            is_here = gpus.items[i].minor == strtoul(line + strlen("gpu"), NULL, 10);
+            is_here = gpus.items[i].minor == strtoul(line + strlen("gpu"), nullptr, 10);
         if (is_here && minor > 0)
             add(links, node, makedev((unsigned)caps, minor));
     }

@@ -12,16 +12,14 @@
 
 #define RUNC_SHIM "io.containerd.runc.v2"
 
-enum {
-    MAX_SETTINGS = 4 << 20
-};
+constexpr int MAX_SETTINGS = 4 << 20;
 
 const char *engine_settings_path(const char *engine)
 {
     return equal(engine, "docker")       ? "/etc/docker/daemon.json"
            : equal(engine, "containerd") ? "/etc/containerd/config.toml"
            : equal(engine, "crio")       ? "/etc/crio/crio.conf.d/99-nvidia.toml"
-                                         : NULL;
+                                         : nullptr;
 }
 
 /* `changes` has the values to set, by their keys. */
@@ -60,7 +58,7 @@ static const char *containerd_plugin(const struct settings_file *file)
                                            : "plugins|cri";
 }
 
-/* NULL if the file has no such runtime. */
+/* Null if the file has no such runtime. */
 static const char *containerd_type(const struct settings_file *file, const char *name)
 {
     autofree char *key =
@@ -129,7 +127,7 @@ static json_object *plan(const struct configuration *wanted, const struct settin
 /* Returns whether the file is there. */
 static int load(struct settings_file *file, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     bool exists = file_read(AT_FDCWD, file->name, MAX_SETTINGS, &text, err) == 0;
 
     if (!exists && err->code != ENOENT)
@@ -168,9 +166,9 @@ static int check_imports(const struct settings_file *file, json_object *changes,
     for (size_t i = 0; i < json_length(imports) && result == 0; i++) {
         const char *named = json_object_get_string(json_object_array_get_idx(imports, i));
         autofree char *pattern = path_join(*named == '/' ? "" : folder, named);
-        glob_t paths = {0};
+        glob_t paths = {};
 
-        glob(pattern, 0, NULL, &paths);
+        glob(pattern, 0, nullptr, &paths);
         for (size_t j = 0; j < paths.gl_pathc && result == 0; j++)
             if (!equal(paths.gl_pathv[j], file->name))
                 result = check_import(file, paths.gl_pathv[j], changes, err);
@@ -221,7 +219,7 @@ static int undo(const struct configuration *wanted, struct settings_file *file,
     }
     if (settings_tidy(file, original, err) < 0 ||
         (file->toml.count == 1 && original->toml.count == 0 &&
-         settings_set(file, "version", NULL, err) < 0))
+         settings_set(file, "version", nullptr, err) < 0))
         return -1;
     return is_same(file, original)
                ? settings_parse(file, original->text.data, original->text.size, err)
@@ -245,12 +243,12 @@ static int store(const char *path, const struct buffer *text, const char *model,
 
 int configure_engine(const struct configuration *wanted, struct buffer *result, struct error *err)
 {
-    autofree char *real = realpath(wanted->path, NULL);
+    autofree char *real = realpath(wanted->path, nullptr);
     const char *path = real ? real : wanted->path;
     autofree char *backup_path = xasprintf("%s" BACKUP_SUFFIX, path);
     AUTO(settings_file) file = {path, !equal(wanted->engine, "docker")};
     AUTO(settings_file) backup = {backup_path, file.is_toml};
-    AUTO(buffer) before = {0};
+    AUTO(buffer) before = {};
     int has_backup = load(&file, err) < 0 ? -1 : load(&backup, err);
 
     if (has_backup < 0)

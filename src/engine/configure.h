@@ -1,8 +1,6 @@
 /* Registers gpubox as a runtime of Docker, containerd or CRI-O, and takes that back. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -16,7 +14,7 @@ struct configuration {
     bool undo, dry_run;
 };
 
-/* NULL for an engine that we do not know. */
+/* Null for an engine that we do not know. */
 const char *engine_settings_path(const char *engine);
 /* Fills `result` with the file's new text. Returns whether that differs, or -1. The file as it was
  * before the first change stays beside it, with BACKUP_SUFFIX, until that is undone. */

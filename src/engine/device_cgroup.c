@@ -16,11 +16,9 @@
 
 #define CGROUPS "/sys/fs/cgroup"
 
-enum {
-    MAX_PROGRAMS = 64, /* the kernel's limit on one cgroup */
-    MAX_LISTING = 1 << 20,
-    SYSTEMD_SECONDS = 30
-};
+constexpr int MAX_PROGRAMS = 64; /* the kernel's limit on one cgroup */
+constexpr int MAX_LISTING = 1 << 20;
+constexpr int SYSTEMD_SECONDS = 30;
 
 struct grant {
     dev_t *devices;
@@ -35,7 +33,7 @@ static void grant_clear(struct grant *grant)
 }
 
 /* Where the two are mixed, runtimes use v1. */
-static bool is_v1(void)
+static bool is_v1()
 {
     struct statfs fs;
 
@@ -47,10 +45,10 @@ static char *cgroup_of(pid_t pid, struct error *err)
 {
     autofree char *file = xasprintf("/proc/%d/cgroup", pid);
     const char *middle = is_v1() ? ":devices:" : "::";
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (file_read(AT_FDCWD, file, MAX_LISTING, &text, err) < 0)
-        return NULL;
+        return nullptr;
     for (char *rest = text.data, *line; (line = next_line(&rest));) {
         const char *path = after_prefix(line + strcspn(line, ":"), middle);
         if (path)
@@ -59,6 +57,7 @@ static char *cgroup_of(pid_t pid, struct error *err)
     return xstrdup("");
 }
 
+/* The kernel wants the rest of the union zero, which only an empty initialiser promises. */
 static int bpf(enum bpf_cmd command, union bpf_attr *attributes)
 {
     return (int)syscall(SYS_bpf, command, attributes, sizeof *attributes);
@@ -95,9 +94,10 @@ static void emit_grant(struct buffer *program, const struct grant *grant)
 /* The first call gives the size. */
 static int read_program(int fd, struct buffer *out)
 {
-    struct bpf_prog_info info = {0};
-    union bpf_attr query = {.info = {(uint32_t)fd, sizeof info, (uintptr_t)&info}};
+    struct bpf_prog_info info = {};
+    union bpf_attr query = {};
 
+    query.info = (typeof(query.info)){(uint32_t)fd, sizeof info, (uintptr_t)&info};
     if (bpf(BPF_OBJ_GET_INFO_BY_FD, &query) < 0)
         return -1;
 
@@ -114,10 +114,12 @@ static int read_program(int fd, struct buffer *out)
  * steps. The swap is atomic. */
 static int widen_program(int cgroup, uint32_t id, uint32_t flags, const struct grant *grant)
 {
-    autoclose int old = bpf(BPF_PROG_GET_FD_BY_ID, &(union bpf_attr){.prog_id = id});
-    AUTO(buffer) steps = {0};
-    union bpf_attr call;
+    AUTO(buffer) steps = {};
+    union bpf_attr call = {};
 
+    call.prog_id = id;
+
+    autoclose int old = bpf(BPF_PROG_GET_FD_BY_ID, &call);
     emit_grant(&steps, grant);
     if (old < 0 || read_program(old, &steps) < 0)
         return -1;
@@ -125,7 +127,7 @@ static int widen_program(int cgroup, uint32_t id, uint32_t flags, const struct g
     call.prog_type = BPF_PROG_TYPE_CGROUP_DEVICE;
     call.insn_cnt = (uint32_t)(steps.size / sizeof(struct bpf_insn));
     call.insns = (uintptr_t)steps.data;
-    call.license = (uintptr_t) "Apache-2.0";
+    call.license = (uintptr_t)"Apache-2.0";
 
     autoclose int wider = bpf(BPF_PROG_LOAD, &call);
     memset(&call, 0, sizeof call);
@@ -142,9 +144,8 @@ static int allow_in_v2(const char *path, const struct grant *grant, struct error
     autofree char *folder = xasprintf(CGROUPS "%s", path);
     autoclose int cgroup = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     uint32_t ids[MAX_PROGRAMS];
-    union bpf_attr call;
+    union bpf_attr call = {};
 
-    memset(&call, 0, sizeof call);
     call.query.target_fd = (uint32_t)cgroup;
     call.query.attach_type = BPF_CGROUP_DEVICE;
     call.query.prog_ids = (uintptr_t)memset(ids, 0, sizeof ids);
@@ -175,15 +176,15 @@ static int tell_systemd(const char *unit, const struct grant *grant, struct erro
 {
     const char *program =
         access("/usr/bin/systemctl", X_OK) == 0 ? "/usr/bin/systemctl" : "/bin/systemctl";
-    AUTO(strlist) command = {0};
-    AUTO(buffer) rules = {0};
-    AUTO(buffer) output = {0};
+    AUTO(strlist) command = {};
+    AUTO(buffer) rules = {};
+    AUTO(buffer) output = {};
 
     if (access("/run/systemd/system", F_OK) < 0)
         return 0;
     if (process_capture(
-            (const char *[]){program, "show", "--value", "-pDeviceAllow", "--", unit, NULL}, NULL,
-            SYSTEMD_SECONDS, &rules, err) < 0)
+            (const char *[]){program, "show", "--value", "-pDeviceAllow", "--", unit, nullptr},
+            nullptr, SYSTEMD_SECONDS, &rules, err) < 0)
         return -1;
     if (!*trim(rules.data))
         return 0;
@@ -192,7 +193,8 @@ static int tell_systemd(const char *unit, const struct grant *grant, struct erro
     strlist_add(&command, unit);
     strlist_extend(&command, &grant->properties);
 
-    int status = process_capture((const char **)command.items, NULL, SYSTEMD_SECONDS, &output, err);
+    int status =
+        process_capture((const char **)command.items, nullptr, SYSTEMD_SECONDS, &output, err);
     return status <= 0 ? status : fail(err, EIO, "systemctl cannot add the GPUs to %s", unit);
 }
 
@@ -205,7 +207,7 @@ static int allow_in(const char *path, const struct grant *grant, struct error *e
 
 int device_cgroup_allow(pid_t pid, const struct edit_list *edits, struct error *err)
 {
-    AUTO(grant) grant = {0};
+    AUTO(grant) grant = {};
     autofree char *path = cgroup_of(pid, err), *own = cgroup_of(getpid(), err);
     struct stat st;
 

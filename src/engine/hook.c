@@ -15,13 +15,11 @@
 #include "sandbox/generated.h"
 #include "sandbox/mounter.h"
 
-enum {
-    MAX_STATE = 64 << 20
-};
+constexpr int MAX_STATE = 64 << 20;
 
 static int begin(struct oci_bundle *bundle, pid_t *pid, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (clearenv() != 0 || chdir("/") < 0)
         return fail_errno(err, "cannot leave the caller's directory");
@@ -79,9 +77,9 @@ static int mount_edits(const char *root_path, const struct edit_list *edits, str
 
 int hook_prestart(struct error *err)
 {
-    AUTO(toolkit) toolkit = {0};
-    AUTO(oci_bundle) bundle = {0};
-    AUTO(gpu_plan) plan = {0};
+    AUTO(toolkit) toolkit = {};
+    AUTO(oci_bundle) bundle = {};
+    AUTO(gpu_plan) plan = {};
     pid_t pid;
 
     /* A prestart hook's environment is the engine's, and may say where the settings are. */
@@ -102,13 +100,13 @@ int hook_prestart(struct error *err)
 /* The file does not say which GPUs the container has, so all must allow it. */
 static void add_compat(const struct tree *root, struct strlist *libraries)
 {
-    AUTO(toolkit) toolkit = {0};
-    AUTO(machine) machine = {0};
-    AUTO(choice) choice = {0};
+    AUTO(toolkit) toolkit = {};
+    AUTO(machine) machine = {};
+    AUTO(choice) choice = {};
     struct error ignored;
 
     if (toolkit_read(&toolkit, &ignored) == 0 && !toolkit.skips_compat &&
-        machine_open(&machine, NULL, toolkit.driver_root, &ignored) == 0 &&
+        machine_open(&machine, nullptr, toolkit.driver_root, &ignored) == 0 &&
         machine_read(&machine, &ignored) == 0 && !machine.is_wsl) {
         choose_all(&machine, &choice);
         add_compat_libraries(&machine, &choice, root, libraries);
@@ -117,9 +115,9 @@ static void add_compat(const struct tree *root, struct strlist *libraries)
 
 int hook_cdi(char **words, struct error *err)
 {
-    AUTO(oci_bundle) bundle = {0};
-    AUTO(edit_list) edits = {0};
-    AUTO(strlist) libraries = {0};
+    AUTO(oci_bundle) bundle = {};
+    AUTO(edit_list) edits = {};
+    AUTO(strlist) libraries = {};
     pid_t pid;
 
     for (; *words; words++) {

@@ -14,13 +14,11 @@
 #define REQUEST_FOLDER "var/run/nvidia-container-devices/"
 #define FIRST_USER_NAMESPACE 0xeffffffdu /* its inode number, which is fixed */
 
-enum {
-    MAX_SPEC = 64 << 20
-};
+constexpr int MAX_SPEC = 64 << 20;
 
 int oci_bundle_read(struct oci_bundle *bundle, const char *folder, struct error *err)
 {
-    autofree char *real = realpath(folder, NULL);
+    autofree char *real = realpath(folder, nullptr);
 
     if (!real)
         return fail_errno(err, "cannot open the bundle %s", folder);
@@ -64,7 +62,7 @@ void oci_bundle_clear(struct oci_bundle *bundle)
 static bool is_privileged(const struct oci_bundle *bundle)
 {
     json_object *process = json_get(bundle->spec, "process", json_type_object);
-    AUTO(strlist) capabilities = {0};
+    AUTO(strlist) capabilities = {};
 
     json_get_strings(json_get(process, "capabilities", json_type_object), "bounding",
                      &capabilities);
@@ -83,7 +81,7 @@ static void names_from_mounts(const struct oci_bundle *bundle, struct strlist *n
         autofree char *path = path_clean(destination ? destination : "");
         const char *name = equal(json_get_string(mount, "source"), "/dev/null")
                                ? after_prefix(path, REQUEST_FOLDER)
-                               : NULL;
+                               : nullptr;
 
         if (name && after_prefix(name, "imex/"))
             strlist_add(channels, path_name(name));
@@ -100,7 +98,7 @@ static void names_from_variables(const struct strlist *env, const struct toolkit
 
     for (size_t i = 0; i < toolkit->swarm_variables.count; i++) {
         const char *assigned = env_get(env, toolkit->swarm_variables.items[i]);
-        by_swarm |= assigned != NULL;
+        by_swarm |= assigned != nullptr;
         strlist_split(names, assigned ? assigned : "", ",");
     }
     if (!by_swarm)
@@ -114,7 +112,7 @@ static void find_request(struct oci_bundle *bundle, const struct toolkit *toolki
                          struct strlist *names)
 {
     bool takes_variable = toolkit->takes_variable || is_privileged(bundle);
-    AUTO(strlist) channels = {0};
+    AUTO(strlist) channels = {};
 
     if (toolkit->takes_mounts)
         names_from_mounts(bundle, names, &channels);
@@ -151,9 +149,9 @@ int oci_plan(struct oci_bundle *bundle, const struct toolkit *toolkit, struct gp
 {
     struct gpu_request request = {
         .env = &bundle->env, .image = &bundle->root, .skips_compat = toolkit->skips_compat};
-    AUTO(strlist) names = {0};
-    AUTO(machine) machine = {0};
-    AUTO(choice) choice = {0};
+    AUTO(strlist) names = {};
+    AUTO(machine) machine = {};
+    AUTO(choice) choice = {};
     unsigned capabilities;
 
     find_request(bundle, toolkit, &names);
@@ -164,7 +162,7 @@ int oci_plan(struct oci_bundle *bundle, const struct toolkit *toolkit, struct gp
                     "mode = \"cdi\" in NVIDIA's config.toml allows only what the CDI files list; "
                     "ask the engine for --device nvidia.com/gpu=NAME, or remove that setting");
     if (capabilities_of_image(&bundle->env, toolkit->supported, &capabilities, err) < 0 ||
-        machine_open(&machine, NULL, toolkit->driver_root, err) < 0 ||
+        machine_open(&machine, nullptr, toolkit->driver_root, err) < 0 ||
         machine_read(&machine, err) < 0)
         return -1;
     if (choose_listed(&machine, &names, &choice, err) < 0)
@@ -193,7 +191,7 @@ void oci_mount_options(const struct edit *edit, struct strlist *options)
     strlist_split(options, "nosuid nodev rbind rprivate", " ");
 }
 
-bool has_root_over_host(void)
+bool has_root_over_host()
 {
     struct stat st;
 

@@ -26,4 +26,4 @@ int oci_prepare_root(const struct oci_bundle *bundle, const struct edit_list *ed
 /* Appends the options of the mount for a bind edit. */
 void oci_mount_options(const struct edit *edit, struct strlist *options);
 /* Whether we are the machine's own root, rather than a rootless engine's. */
-bool has_root_over_host(void);
+bool has_root_over_host();

@@ -6,7 +6,7 @@
 
 int settings_parse(struct settings_file *file, const char *text, size_t size, struct error *err)
 {
-    struct buffer copy = {0};
+    struct buffer copy = {};
 
     buffer_add(&copy, text, size);
     settings_file_clear(file);
@@ -32,12 +32,12 @@ json_object *settings_get(const struct settings_file *file, const char *key)
 {
     const struct toml_entry *entry = toml_find(&file->toml, key);
     json_object *value = file->json;
-    AUTO(strlist) parts = {0};
+    AUTO(strlist) parts = {};
 
     strlist_split(&parts, key, "|");
     for (size_t i = 0; i < parts.count; i++)
-        value = json_object_object_get(json_object_is_type(value, json_type_object) ? value : NULL,
-                                       parts.items[i]);
+        value = json_object_object_get(
+            json_object_is_type(value, json_type_object) ? value : nullptr, parts.items[i]);
     return entry ? entry->value : value;
 }
 
@@ -52,7 +52,7 @@ static int set_in_json(struct settings_file *file, const char *key, json_object 
                        struct error *err)
 {
     json_object *table = file->json, *inner;
-    AUTO(strlist) parts = {0};
+    AUTO(strlist) parts = {};
 
     strlist_split(&parts, key, "|");
     for (size_t i = 0; i + 1 < parts.count; i++, table = inner) {
@@ -105,7 +105,7 @@ static int add_to_toml(struct settings_file *file, const char *key, const char *
     const char *last = strrchr(key, '|'), *newline = strchr(file->text.data, '\r') ? "\r\n" : "\n";
     size_t table = last ? (size_t)(last - key) : 0, known = 0;
     size_t place = last ? SIZE_MAX : (size_t)(skip_bom(file->text.data) - file->text.data);
-    AUTO(buffer) lines = {0};
+    AUTO(buffer) lines = {};
 
     for (size_t i = 0; i < file->toml.count && last; i++) {
         const struct toml_entry *entry = &file->toml.entries[i];
@@ -155,7 +155,7 @@ int settings_set(struct settings_file *file, const char *key, json_object *value
 
 static void tidy_json(json_object *table, json_object *original)
 {
-    AUTO(strlist) empty = {0};
+    AUTO(strlist) empty = {};
 
     json_object_object_foreach (table, key, value) {
         if (!json_object_is_type(value, json_type_object))

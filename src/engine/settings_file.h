@@ -15,9 +15,9 @@ struct settings_file {
 int settings_parse(struct settings_file *file, const char *text, size_t size, struct error *err);
 void settings_file_clear(struct settings_file *file);
 
-/* Keys are as in toml.h. NULL if it is not set. */
+/* Keys are as in toml.h. Null if it is not set. */
 json_object *settings_get(const struct settings_file *file, const char *key);
-/* NULL removes it. `value` is not taken. */
+/* Null removes it. `value` is not taken. */
 int settings_set(struct settings_file *file, const char *key, json_object *value,
                  struct error *err);
 /* Removes the empty tables that `original` lacks. */

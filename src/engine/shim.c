@@ -117,7 +117,7 @@ static void add_mount(json_object *spec, const struct edit *edit)
 {
     json_object *mounts = member(spec, "mounts", json_type_array),
                 *mount = json_object_new_object();
-    AUTO(strlist) options = {0};
+    AUTO(strlist) options = {};
 
     remove_entries(mounts, "destination", edit->path);
     oci_mount_options(edit, &options);
@@ -154,8 +154,8 @@ static bool needs_place(const struct oci_bundle *bundle, const struct edit *edit
 
 static int add_gpus(const char *folder, const struct toolkit *toolkit, struct error *err)
 {
-    AUTO(oci_bundle) bundle = {0};
-    AUTO(gpu_plan) plan = {0};
+    AUTO(oci_bundle) bundle = {};
+    AUTO(gpu_plan) plan = {};
     int wanted =
         oci_bundle_read(&bundle, folder, err) < 0 ? -1 : oci_plan(&bundle, toolkit, &plan, err);
 
@@ -183,7 +183,7 @@ static int add_gpus(const char *folder, const struct toolkit *toolkit, struct er
 
 static int become_runtime(struct toolkit *toolkit, const struct strlist *words, struct error *err)
 {
-    AUTO(strlist) command = {0};
+    AUTO(strlist) command = {};
 
     if (toolkit->runtimes.count == 0)
         strlist_split(&toolkit->runtimes, "runc crun", " ");
@@ -219,7 +219,7 @@ static void log_error(const struct call *call, const struct error *err)
 int shim_run(const struct strlist *words, struct error *err)
 {
     struct call call = read_call(words);
-    AUTO(toolkit) toolkit = {0};
+    AUTO(toolkit) toolkit = {};
     bool starts = is_one_of(call.command, "create run");
 
     /* A broken settings file must not keep running containers from being stopped. */

@@ -10,16 +10,14 @@
 
 #define VISIBLE "accept-nvidia-visible-devices-"
 
-enum {
-    MAX_SETTINGS = 1 << 20
-};
+constexpr int MAX_SETTINGS = 1 << 20;
 
 /* As the toolkit chooses it. A rootless engine's user has one of their own. */
-static char *choose_file(void)
+static char *choose_file()
 {
     const char *named = getenv("NVIDIA_CTK_CONFIG_FILE_PATH"), *folder = getenv("XDG_CONFIG_HOME");
     autofree char *own =
-        is_empty(folder) ? NULL : path_join(folder, after_prefix(TOOLKIT_SETTINGS, "/etc/"));
+        is_empty(folder) ? nullptr : path_join(folder, after_prefix(TOOLKIT_SETTINGS, "/etc/"));
 
     if (!is_empty(named))
         return xstrdup(named);
@@ -68,7 +66,7 @@ static int take_settings(struct reader *reader, struct toolkit *toolkit, struct 
     toolkit->skips_compat |= equal(
         get_text(reader, "nvidia-container-runtime|modes|legacy|cuda-compat-mode"), "disabled");
     toolkit->only_by_cdi = equal(get_text(reader, "nvidia-container-runtime|mode"), "cdi");
-    toolkit->driver_root = is_empty(root) || equal(root, "/") ? NULL : xstrdup(root);
+    toolkit->driver_root = is_empty(root) || equal(root, "/") ? nullptr : xstrdup(root);
     strlist_split(&toolkit->swarm_variables, swarm ? swarm : "", ",");
     for (size_t i = 0; i < json_length(runtimes); i++)
         if (json_object_array_get_idx(runtimes, i))
@@ -90,8 +88,8 @@ int toolkit_take(struct toolkit *toolkit, const struct toml *toml, struct error 
 int toolkit_read(struct toolkit *toolkit, struct error *err)
 {
     autofree char *path = choose_file();
-    AUTO(buffer) text = {0};
-    AUTO(toml) toml = {0};
+    AUTO(buffer) text = {};
+    AUTO(toml) toml = {};
 
     if (file_read(AT_FDCWD, path, MAX_SETTINGS, &text, err) < 0
             ? err->code != ENOENT

@@ -14,7 +14,7 @@ struct toolkit {
     bool skips_requirements, skips_compat, skips_imex;
     bool only_by_cdi;   /* a container may have only what the administrator's CDI files list */
     unsigned supported; /* capabilities */
-    char *driver_root;  /* NULL for / */
+    char *driver_root;  /* Null for / */
     struct strlist swarm_variables, runtimes;
 };
 

@@ -45,7 +45,7 @@ static bool is_address_of(const struct gpu *gpu, const char *text)
     bool has_domain = colon && strchr(colon + 1, ':');
 
     return own && strcasecmp(own + 1, has_domain ? colon + 1 : text) == 0 &&
-           strtoul(gpu->address, NULL, 16) == (has_domain ? strtoul(text, NULL, 16) : 0);
+           strtoul(gpu->address, nullptr, 16) == (has_domain ? strtoul(text, nullptr, 16) : 0);
 }
 
 static bool starts_uuid(const char *uuid, const char *text)
@@ -93,7 +93,7 @@ static int find(struct machine *machine, const struct choice *numbering, const c
     uint64_t index = 0, instance = 0;
     bool numeric = parse_number(first, INT32_MAX, &index) &&
                    (!second || parse_number(second, INT32_MAX, &instance));
-    bool needs_nvml = numeric ? second != NULL : strncasecmp(text, "MIG-", 4) == 0;
+    bool needs_nvml = numeric ? second != nullptr : strncasecmp(text, "MIG-", 4) == 0;
 
     for (size_t i = 0; i < machine->gpus.count; i++)
         needs_nvml |= strncasecmp(text, "GPU-", 4) == 0 && !*machine->gpus.items[i].uuid;
@@ -133,9 +133,9 @@ static void replace(struct choice *choice, struct choice *narrower)
 static int follow_nvidia_variable(struct machine *machine, const char *value, struct choice *choice,
                                   struct error *err)
 {
-    AUTO(strlist) names = {0};
-    AUTO(choice) on_host = {0};
-    AUTO(choice) narrower = {0};
+    AUTO(strlist) names = {};
+    AUTO(choice) on_host = {};
+    AUTO(choice) narrower = {};
     struct chosen_gpu found;
     uint64_t index;
 
@@ -165,9 +165,9 @@ static int follow_nvidia_variable(struct machine *machine, const char *value, st
 static int follow_cuda_variable(struct machine *machine, const char *value, struct choice *choice,
                                 struct error *err)
 {
-    AUTO(strlist) names = {0};
-    AUTO(choice) numbering = {0};
-    AUTO(choice) narrower = {0};
+    AUTO(strlist) names = {};
+    AUTO(choice) numbering = {};
+    AUTO(choice) narrower = {};
     struct chosen_gpu found;
 
     for (size_t gpu = 0; gpu < machine->gpus.count; gpu++)
@@ -191,7 +191,7 @@ static int follow_cuda_variable(struct machine *machine, const char *value, stru
 static int choose_named(struct machine *machine, const struct strlist *names, struct choice *choice,
                         struct error *err)
 {
-    AUTO(choice) named = {0};
+    AUTO(choice) named = {};
     struct chosen_gpu found;
 
     for (size_t i = 0; i < names->count; i++) {
@@ -215,7 +215,7 @@ void choose_all(const struct machine *machine, struct choice *choice)
 int choose_listed(struct machine *machine, const struct strlist *list, struct choice *choice,
                   struct error *err)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     for (size_t i = 0; i < list->count; i++) {
         const char *kind = strstr(list->items[i], "nvidia.com/gpu=");
@@ -247,7 +247,7 @@ int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const stru
                 struct choice *choice, struct error *err)
 {
     const char *cuda_list = wish->assigned ? wish->assigned : getenv(CUDA_VARIABLE);
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     if (wish->kind == WISH_DEFAULT)
         names_from_container(env, &names);
@@ -307,8 +307,8 @@ void choice_set_variables(const struct machine *machine, const struct choice *ch
                           const struct strlist *env, struct strlist *edits)
 {
     const char *own = env_get(env, CUDA_VARIABLE), *callers = getenv(CUDA_VARIABLE);
-    AUTO(strlist) uuids = {0};
-    AUTO(strlist) numbers = {0};
+    AUTO(strlist) uuids = {};
+    AUTO(strlist) numbers = {};
     bool in_order = true;
 
     for (size_t i = 0; i < choice->count; i++) {

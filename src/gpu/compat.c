@@ -14,9 +14,7 @@
 /* NVML's brands for data-centre and professional GPUs, as the libraries with a note list them. */
 #define WITHOUT_A_NOTE "{\"device\": [1, 2, 7, 8, 9, 10, 11, 12, 13, 14]}"
 
-enum {
-    MAX_LIBRARIES = 64
-};
+constexpr int MAX_LIBRARIES = 64;
 
 /* The note holds JSON that lists driver branches and brands. */
 static json_object *read_terms(const struct tree *image, const char *path)
@@ -24,18 +22,18 @@ static json_object *read_terms(const struct tree *image, const char *path)
     const size_t start = sizeof(Elf64_Nhdr) + (sizeof NOTE_OWNER + 3) / 4 * 4;
     struct error ignored;
     autoclose int fd = tree_open(image, path, &ignored);
-    AUTO(elf) elf = {0};
-    AUTO(buffer) note = {0};
+    AUTO(elf) elf = {};
+    AUTO(buffer) note = {};
 
     if (fd < 0 || elf_open(&elf, fd) != ELF_SOUND)
-        return NULL;
+        return nullptr;
 
     const Elf64_Shdr *section = elf_section(&elf, ".note.cuda.fwd_compatibility");
     if (!section)
         return json_tokener_parse(WITHOUT_A_NOTE);
     if (section->sh_size <= start ||
         !elf_read(&elf, section->sh_offset + start, section->sh_size - start, &note))
-        return NULL;
+        return nullptr;
     return json_parse(note.data, strlen(note.data), "the note", &ignored);
 }
 
@@ -68,8 +66,8 @@ static bool works_here(struct machine *machine, const struct choice *choice,
 void add_compat_libraries(struct machine *machine, const struct choice *choice,
                           const struct tree *image, struct strlist *paths)
 {
-    AUTO(strlist) names = {0};
-    const char *library = NULL;
+    AUTO(strlist) names = {};
+    const char *library = nullptr;
     struct error ignored;
 
     tree_list(image, COMPAT_FOLDER, &names, &ignored);

@@ -37,7 +37,7 @@ static bool add_node(const struct machine *machine, const char *path, struct edi
 static void add_matching(const struct machine *machine, const char *listed, const char *pattern,
                          const char *folder, struct edit_list *edits)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     host_list(&machine->host, listed, &names);
     for (size_t i = 0; i < names.count; i++) {
@@ -53,7 +53,7 @@ int add_gpu_nodes(const struct machine *machine, struct chosen_gpu chosen, unsig
     const struct gpu *gpu = &machine->gpus.items[chosen.gpu];
     autofree char *node = xasprintf("/dev/nvidia%u", gpu->minor);
     autofree char *drm = xasprintf("/sys/bus/pci/devices/%s/drm", gpu->address);
-    AUTO(strlist) grants = {0};
+    AUTO(strlist) grants = {};
 
     add_node(machine, node, edits);
     if (capabilities & CAPABILITY_GRAPHICS)
@@ -72,7 +72,7 @@ int add_mig_control(const struct machine *machine, const char *kind, struct edit
                     struct error *err)
 {
     autofree char *name = path_join("mig", kind);
-    AUTO(strlist) nodes = {0};
+    AUTO(strlist) nodes = {};
 
     capability_node(&machine->host, name, &nodes);
     if (nodes.count == 0 || !add_node(machine, nodes.items[0], edits))
@@ -99,7 +99,7 @@ static int add_optional(const struct machine *machine, const struct strlist *env
                         struct edit_list *edits, struct error *err)
 {
     const char *listed = env_get(env, "NVIDIA_IMEX_CHANNELS");
-    AUTO(strlist) channels = {0};
+    AUTO(strlist) channels = {};
     uint64_t number;
 
     for (size_t i = 0; i < LENGTH(optional_nodes); i++)
@@ -125,7 +125,7 @@ static int add_optional(const struct machine *machine, const struct strlist *env
 void hide_other_gpus(const struct machine *machine, const struct choice *choice,
                      unsigned capabilities, struct edit_list *edits)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     uint64_t minors = 0;
 
     for (size_t i = 0; i < choice->count; i++)
@@ -135,7 +135,7 @@ void hide_other_gpus(const struct machine *machine, const struct choice *choice,
 
     char *setting = host_read(&machine->host, NVIDIA_PROC "/params", &text)
                         ? strstr(text.data, MODIFY_NODES "1")
-                        : NULL;
+                        : nullptr;
     if (setting && machine->host.is_real) {
         setting[strlen(MODIFY_NODES)] = '0';
         edit_add_file(edits, NVIDIA_PROC "/params", text.data, text.size);

@@ -6,12 +6,10 @@
 #include "gpu/request.h"
 #include "host/loader_cache.h"
 
-enum {
-    COMPUTE = CAPABILITY_COMPUTE,
-    UTILITY = CAPABILITY_UTILITY,
-    VIDEO = CAPABILITY_VIDEO,
-    GRAPHICS = CAPABILITY_GRAPHICS,
-};
+constexpr int COMPUTE = CAPABILITY_COMPUTE;
+constexpr int UTILITY = CAPABILITY_UTILITY;
+constexpr int VIDEO = CAPABILITY_VIDEO;
+constexpr int GRAPHICS = CAPABILITY_GRAPHICS;
 
 /* The file is NAME.so.VERSION. Without a soname, that is also what programs ask for. */
 static const struct library {
@@ -52,7 +50,7 @@ static const struct library {
     {GRAPHICS, "libnvidia-cbl"},
     {GRAPHICS, "libnvidia-rtcore"},
     {GRAPHICS, "libnvidia-present"},
-    {GRAPHICS, "libnvidia-vulkan-producer", NULL, "libnvidia-vulkan-producer.so"},
+    {GRAPHICS, "libnvidia-vulkan-producer", nullptr, "libnvidia-vulkan-producer.so"},
     {GRAPHICS, "libnvidia-fbc", "1"},
     {GRAPHICS, "libnvidia-ifr", "1"},
     {GRAPHICS, "libnvoptix", "1"},
@@ -94,7 +92,7 @@ static const struct named_file settings[] = {
 bool add_from_host(const struct host *host, enum edit_kind kind, const char *path,
                    const char *target, struct edit_list *edits)
 {
-    autofree char *source = path ? host_locate(host, path) : NULL;
+    autofree char *source = path ? host_locate(host, path) : nullptr;
 
     if (source)
         edit_add(edits, kind, target, source)->is_directory = ends_with(path, "/");
@@ -105,7 +103,7 @@ static void add_library(const struct driver *driver, const struct library *libra
                         const char *folder, struct edit_list *edits, struct strlist *paths)
 {
     autofree char *source = driver_library(driver, library->name);
-    autofree char *file = source ? path_join(folder, path_name(source)) : NULL;
+    autofree char *file = source ? path_join(folder, path_name(source)) : nullptr;
 
     if (!add_from_host(driver->host, EDIT_BIND, source, file, edits))
         return;
@@ -129,7 +127,7 @@ static void add_setting(const struct driver *driver, const char *target, struct 
     const char *below_etc = after_prefix(target, "/etc/");
     autofree char *source =
         driver_data(driver, below_etc ? below_etc : after_prefix(target, "/usr/share/"));
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (!source || !host_read(driver->host, source, &text))
         return;
@@ -145,7 +143,7 @@ static void add_graphics_extras(const struct driver *driver, const char *folder,
                                 struct edit_list *edits)
 {
     autofree char *weights = driver_data(driver, "nvidia/nvoptix.bin");
-    autofree char *beside = weights ? NULL : driver_library_file(driver, "nvoptix.bin");
+    autofree char *beside = weights ? nullptr : driver_library_file(driver, "nvoptix.bin");
     autofree char *backend = path_join(folder, "gbm/nvidia-drm_gbm.so");
 
     add_from_host(driver->host, EDIT_BIND, weights ? weights : beside,
@@ -156,7 +154,7 @@ static void add_graphics_extras(const struct driver *driver, const char *folder,
 /* The libraries there load the real ones from Windows' driver store, by its path. */
 static void add_wsl_files(const struct host *host, struct edit_list *edits, struct strlist *paths)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     add_from_host(host, EDIT_BIND, WSL_LIBRARIES "/", WSL_LIBRARIES, edits);
     add_from_host(host, EDIT_BIND, "/usr/lib/wsl/drivers/", "/usr/lib/wsl/drivers", edits);
@@ -184,7 +182,7 @@ void add_driver_files(const struct machine *machine, unsigned capabilities, cons
         autofree char *target = path_join(folder, name);
         autofree char *source = other_libraries[i].capabilities & capabilities
                                     ? driver_library_file(driver, name)
-                                    : NULL;
+                                    : nullptr;
 
         if (add_from_host(driver->host, EDIT_BIND, source, target, edits))
             strlist_add(libraries, target);
@@ -193,7 +191,7 @@ void add_driver_files(const struct machine *machine, unsigned capabilities, cons
         autofree char *target = path_join("/usr/bin", programs[i].name);
         autofree char *source = programs[i].capabilities & capabilities
                                     ? driver_program(driver, programs[i].name)
-                                    : NULL;
+                                    : nullptr;
 
         add_from_host(driver->host, EDIT_BIND, source, target, edits);
     }

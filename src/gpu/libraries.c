@@ -7,10 +7,8 @@
 
 #define MUSL_PATH "/etc/ld-musl-" MACHINE ".path"
 
-enum {
-    MAX_CACHE = 16 << 20,
-    MAX_SETTINGS = 1 << 20
-};
+constexpr int MAX_CACHE = 16 << 20;
+constexpr int MAX_SETTINGS = 1 << 20;
 
 static bool has_directory(const struct tree *image, const char *path)
 {
@@ -29,9 +27,9 @@ const char *library_folder(const struct tree *image)
 static void merge_cache(const struct tree *image, const struct strlist *paths,
                         struct edit_list *edits)
 {
-    AUTO(buffer) old = {0};
-    AUTO(buffer) merged = {0};
-    AUTO(loader_cache) cache = {0};
+    AUTO(buffer) old = {};
+    AUTO(buffer) merged = {};
+    AUTO(loader_cache) cache = {};
     struct error ignored;
 
     if (tree_read(image, LOADER_CACHE, MAX_CACHE, &old, &ignored) == 0)
@@ -45,9 +43,9 @@ static void merge_cache(const struct tree *image, const struct strlist *paths,
 void register_libraries(const struct tree *image, const struct strlist *paths,
                         struct edit_list *edits)
 {
-    AUTO(strlist) folders = {0};
-    AUTO(buffer) list = {0};
-    AUTO(buffer) settings = {0};
+    AUTO(strlist) folders = {};
+    AUTO(buffer) list = {};
+    AUTO(buffer) settings = {};
     struct error problem;
 
     if (paths->count == 0)

@@ -23,7 +23,7 @@ struct machine {
     struct cuda_version cuda;
 };
 
-/* Either may be NULL. */
+/* Either may be null. */
 int machine_open(struct machine *machine, const char *sysroot, const char *driver_root,
                  struct error *err);
 /* Where its device nodes and sockets are. */

@@ -23,7 +23,7 @@ static bool wants_cuda(const struct strlist *env)
 static void put_programs_on_path(const struct strlist *env, struct gpu_plan *plan)
 {
     const char *path = env_get(env, "PATH");
-    AUTO(strlist) folders = {0};
+    AUTO(strlist) folders = {};
 
     strlist_split(&folders, path ? path : "", ":");
     if (folders.count > 0 && !strlist_contains(&folders, "/usr/bin"))
@@ -52,7 +52,7 @@ int gpu_plan_shared(const struct machine *machine, struct gpu_plan *plan, struct
                      &plan->libraries);
     if (machine->is_wsl)
         return 0;
-    return add_devices(machine, &(struct choice){0}, EVERY_CAPABILITY, &(struct strlist){0},
+    return add_devices(machine, &(struct choice){}, EVERY_CAPABILITY, &(struct strlist){},
                        &plan->edits, err);
 }
 
@@ -68,12 +68,12 @@ static int go_without(const struct gpu_request *request, bool is_broken, bool ho
 
 int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, struct error *err)
 {
-    AUTO(gpu_wish) wish = {0};
-    AUTO(machine) machine = {0};
-    AUTO(choice) choice = {0};
+    AUTO(gpu_wish) wish = {};
+    AUTO(machine) machine = {};
+    AUTO(choice) choice = {};
 
     if (gpu_wish_parse(request->gpus, request->env, &wish, err) < 0 ||
-        machine_open(&machine, request->sysroot, NULL, err) < 0)
+        machine_open(&machine, request->sysroot, nullptr, err) < 0)
         return -1;
     if (wish.kind == WISH_NONE)
         return 0;
@@ -104,9 +104,9 @@ int gpu_plan_fabric(const char *sysroot, struct edit_list *edits, struct error *
 {
     static const char *const files[] = {"/etc/nccl.conf",
                                         "/var/run/nvidia-topologyd/virtualTopology.xml"};
-    AUTO(machine) machine = {0};
+    AUTO(machine) machine = {};
 
-    if (machine_open(&machine, sysroot, NULL, err) < 0)
+    if (machine_open(&machine, sysroot, nullptr, err) < 0)
         return -1;
     add_fabric_nodes(&machine, edits);
     for (size_t i = 0; i < LENGTH(files); i++)

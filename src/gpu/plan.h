@@ -2,8 +2,6 @@
  * nowhere else; whoever starts the container only renders it. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/edit.h"
 #include "base/error.h"
 #include "base/strlist.h"
@@ -11,12 +9,12 @@
 #include "gpu/choice.h"
 
 struct gpu_request {
-    const char *sysroot;       /* where the host's facts and driver lie; NULL for this machine */
-    const char *gpus;          /* the value of --gpus; NULL for every GPU that the caller may use */
+    const char *sysroot;       /* where the host's facts and driver lie; null for this machine */
+    const char *gpus;          /* the value of --gpus; null for every GPU that the caller may use */
     const struct strlist *env; /* the container's environment: the image's, then the user's */
     const struct tree *image;  /* the container's files */
     bool skips_compat;
-    const char *scheduler, *assigned; /* its name, and the GPUs that it gave; or NULL */
+    const char *scheduler, *assigned; /* its name, and the GPUs that it gave; or null */
 };
 
 struct gpu_plan {
@@ -24,7 +22,7 @@ struct gpu_plan {
     struct edit_list edits;
     struct strlist libraries; /* the paths in the container that its loader is to know */
     struct strlist env;       /* for env_put(): NAME=VALUE sets, a bare NAME removes */
-    /* Unless NULL: why there is no GPU, though one was asked for, or the image shows signs of
+    /* Unless null: why there is no GPU, though one was asked for, or the image shows signs of
      * needing one, or the driver is broken. */
     char *lack;
     bool host_is_at_fault; /* rather than the request */

@@ -26,7 +26,7 @@ bool is_legacy_image(const struct strlist *env)
 
 int capabilities_add(const char *list, unsigned *capabilities, struct error *err)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     strlist_split(&names, list, ",");
     for (size_t i = 0; i < names.count; i++) {
@@ -83,8 +83,8 @@ static int add_field(struct gpu_wish *wish, char *field, const char **key, struc
 
 static int parse_option(const char *text, struct gpu_wish *wish, struct error *err)
 {
-    AUTO(strlist) fields = {0};
-    const char *key = NULL;
+    AUTO(strlist) fields = {};
+    const char *key = nullptr;
 
     if (!strlist_split_csv(&fields, text))
         return fail(err, EINVAL, "a quote is not closed");

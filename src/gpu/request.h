@@ -25,10 +25,10 @@ struct gpu_wish {
     size_t count;
     struct strlist devices;
     unsigned capabilities;
-    const char *assigned; /* a scheduler's list, beyond which nothing is chosen; or NULL */
+    const char *assigned; /* a scheduler's list, beyond which nothing is chosen; or null */
 };
 
-/* `gpus` is the option's value, or NULL. */
+/* `gpus` is the option's value, or null. */
 int gpu_wish_parse(const char *gpus, const struct strlist *env, struct gpu_wish *wish,
                    struct error *err);
 void gpu_wish_clear(struct gpu_wish *wish);

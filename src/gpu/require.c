@@ -71,12 +71,12 @@ static int evaluate_term(struct machine *machine, const struct gpu *gpu, const c
 static int evaluate(struct machine *machine, const struct gpu *gpu, const char *requirement,
                     struct error *err)
 {
-    AUTO(strlist) alternatives = {0};
+    AUTO(strlist) alternatives = {};
     int holds = 0;
 
     strlist_split(&alternatives, requirement, " ");
     for (size_t i = 0; i < alternatives.count && holds == 0; i++) {
-        AUTO(strlist) terms = {0};
+        AUTO(strlist) terms = {};
 
         strlist_split(&terms, alternatives.items[i], ",");
         holds = 1;
@@ -135,7 +135,7 @@ int check_requirements(struct machine *machine, const struct choice *choice,
         return 0;
 
     /* Images that are not NVIDIA's set CUDA_VERSION too, to whatever they like. */
-    AUTO(strlist) parts = {0};
+    AUTO(strlist) parts = {};
     strlist_split(&parts, env_get(env, "CUDA_VERSION"), ".");
 
     autofree char *requirement = xasprintf("cuda>=%s.%s", parts.count > 0 ? parts.items[0] : "",

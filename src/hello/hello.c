@@ -6,12 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    BLOCKS = 64,
-    THREADS = 256,
-    COUNT = BLOCKS * THREADS,
-    NO_DEVICE = 100
-};
+constexpr int BLOCKS = 64;
+constexpr int THREADS = 256;
+constexpr int COUNT = BLOCKS * THREADS;
+constexpr int NO_DEVICE = 100;
 
 /* out[i] = i * i */
 static const char kernel[] = ".version 6.0\n"
@@ -70,13 +68,13 @@ static void compute_squares(int device, uint32_t squares[COUNT])
     CALL("cuLaunchKernel",
          (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,
           void **, void **),
-         function, BLOCKS, 1, 1, THREADS, 1, 1, 0, NULL, (void *[]){&memory}, NULL);
+         function, BLOCKS, 1, 1, THREADS, 1, 1, 0, nullptr, (void *[]){&memory}, nullptr);
     CALL("cuMemcpyDtoH_v2", (void *, uint64_t, size_t), squares, memory, COUNT * sizeof *squares);
 }
 
 static int test_gpu(int index)
 {
-    uint32_t squares[COUNT] = {0};
+    uint32_t squares[COUNT] = {};
     char name[256];
     int device;
 
@@ -94,7 +92,7 @@ static int test_gpu(int index)
     return EXIT_SUCCESS;
 }
 
-int main(void)
+int main()
 {
     int count = 0, status = EXIT_SUCCESS;
 

@@ -8,9 +8,7 @@
 #include "host/loader_cache.h"
 #include "host/version.h"
 
-enum {
-    MODPROBE_SECONDS = 60
-};
+constexpr int MODPROBE_SECONDS = 60;
 
 static const char *const usual_folders[] = {
     "/usr/lib/" TRIPLET,
@@ -27,11 +25,11 @@ static char *find_in(const struct host *host, const char *const *folders, size_t
                      const char *name)
 {
     for (size_t i = 0; i < count; i++) {
-        autofree char *path = folders[i] ? path_join(folders[i], name) : NULL;
+        autofree char *path = folders[i] ? path_join(folders[i], name) : nullptr;
         if (path && host_has(host, path))
             return take_pointer(path);
     }
-    return NULL;
+    return nullptr;
 }
 
 char *driver_library_file(const struct driver *driver, const char *name)
@@ -49,7 +47,7 @@ char *driver_library(const struct driver *driver, const char *name)
 
 char *driver_program(const struct driver *driver, const char *name)
 {
-    autofree char *own = driver->prefix ? path_join(driver->prefix, "bin") : NULL;
+    autofree char *own = driver->prefix ? path_join(driver->prefix, "bin") : nullptr;
     const char *folders[] = {own, "/usr/bin", "/usr/lib/nvidia/current", "/usr/local/bin",
                              "/usr/sbin"};
 
@@ -58,7 +56,7 @@ char *driver_program(const struct driver *driver, const char *name)
 
 char *driver_data(const struct driver *driver, const char *name)
 {
-    autofree char *own = driver->prefix ? path_join(driver->prefix, "share") : NULL;
+    autofree char *own = driver->prefix ? path_join(driver->prefix, "share") : nullptr;
     const char *folders[] = {own, "/etc", "/usr/local/share", "/usr/share"};
 
     return find_in(driver->host, folders, LENGTH(folders), name);
@@ -74,8 +72,8 @@ static void add_folder(struct strlist *folders, const char *folder)
  * Debian's alternatives do. */
 static void add_cached_folders(const struct host *host, struct strlist *folders)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) cache = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) cache = {};
     struct tree root = {(int[]){host->root}, 1};
 
     if (host_read(host, LOADER_CACHE, &file))
@@ -122,19 +120,19 @@ static void add_usual_folders(struct strlist *folders)
 
 char *driver_installed_version(const struct host *host)
 {
-    AUTO(strlist) folders = {0};
-    char *newest = NULL;
+    AUTO(strlist) folders = {};
+    char *newest = nullptr;
 
     add_usual_folders(&folders);
     add_cached_folders(host, &folders);
     for (size_t i = 0; i < folders.count && !newest; i++) {
-        AUTO(strlist) names = {0};
+        AUTO(strlist) names = {};
 
         host_list(host, folders.items[i], &names);
         for (size_t j = 0; j < names.count * LENGTH(key_libraries); j++) {
             const char *rest = after_prefix(names.items[j / LENGTH(key_libraries)],
                                             key_libraries[j % LENGTH(key_libraries)]);
-            const char *version = rest ? after_prefix(rest, ".so.") : NULL;
+            const char *version = rest ? after_prefix(rest, ".so.") : nullptr;
 
             if (!version || !is_version(version) || version_major(version) <= 1 ||
                 (newest && version_compare(version, newest) <= 0))
@@ -175,7 +173,7 @@ static bool adopt_first(struct driver *driver, const struct strlist *folders, si
 int driver_find(const struct host *host, const char *version, struct driver *driver,
                 struct error *err)
 {
-    AUTO(strlist) folders = {0};
+    AUTO(strlist) folders = {};
 
     *driver = (struct driver){host, version};
     add_usual_folders(&folders);
@@ -194,11 +192,12 @@ void driver_clear(struct driver *driver)
 void driver_make_nodes(const struct driver *driver, const char *first, const char *second)
 {
     autofree char *path = driver_program(driver, "nvidia-modprobe");
-    autofree char *program = path && driver->host->may_run ? host_locate(driver->host, path) : NULL;
-    AUTO(buffer) output = {0};
+    autofree char *program =
+        path && driver->host->may_run ? host_locate(driver->host, path) : nullptr;
+    AUTO(buffer) output = {};
     struct error ignored; /* the caller sees that the node is still missing */
 
     if (program)
-        process_capture((const char *[]){program, first, second, NULL}, NULL, MODPROBE_SECONDS,
-                        &output, &ignored);
+        process_capture((const char *[]){program, first, second, nullptr}, nullptr,
+                        MODPROBE_SECONDS, &output, &ignored);
 }

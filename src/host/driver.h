@@ -9,17 +9,17 @@ struct driver {
     const struct host *host;
     const char *version;
     struct strlist library_folders;
-    char *prefix; /* of a directory of the driver's own, such as /usr/local/nvidia; else NULL */
+    char *prefix; /* of a directory of the driver's own, such as /usr/local/nvidia; else null */
 };
 
 /* Fails if there are no libraries of that version, and says whether there are others. */
 int driver_find(const struct host *host, const char *version, struct driver *driver,
                 struct error *err);
 void driver_clear(struct driver *driver);
-/* The newest version whose libraries are installed, whatever is loaded; or NULL. */
+/* The newest version whose libraries are installed, whatever is loaded; or null. */
 char *driver_installed_version(const struct host *host);
 
-/* Each returns a path on the host, or NULL. */
+/* Each returns a path on the host, or null. */
 /* The file NAME.so.VERSION. */
 char *driver_library(const struct driver *driver, const char *name);
 /* A file with exactly this name among the libraries. */

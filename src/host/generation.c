@@ -95,7 +95,7 @@ unsigned sm_of_device(unsigned id)
 /* "RTX4090" and "Tesla V100-SXM2" become "-rtx-4090-" and "-tesla-v100-sxm2-". */
 static char *join_words(const char *name)
 {
-    struct buffer words = {0};
+    struct buffer words = {};
 
     buffer_add(&words, "-", 1);
     for (; *name; name++) {
@@ -114,7 +114,7 @@ unsigned sm_of_model(const char *name, int *brand)
     autofree char *words = join_words(name);
 
     for (size_t i = 0; i < LENGTH(models); i++) {
-        AUTO(strlist) patterns = {0};
+        AUTO(strlist) patterns = {};
 
         strlist_split(&patterns, models[i].patterns, " ");
         for (size_t j = 0; j < patterns.count; j++) {

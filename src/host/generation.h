@@ -1,24 +1,20 @@
 /* Generations of GPUs: which drivers serve them, and how to tell one without a driver. */
 #pragma once
 
-#include <stdbool.h>
-
 /* A GPU's compute capability is written as its SM number: 90 for 9.0, 120 for 12.0. */
 struct generation {
     unsigned sm; /* it lasts until the next one's */
     const char *name;
     unsigned first_branch, last_branch; /* of drivers; the last is 0 while it is still served */
-    const char *first_cuda, *last_cuda; /* the last is NULL while it is still served */
+    const char *first_cuda, *last_cuda; /* the last is null while it is still served */
 };
 
-enum {
-    FIRST_OPEN_SM = 75, /* the open kernel module needs a GSP */
-    FIRST_OPEN_ONLY_SM = 100,
-    BRAND_TESLA = 2, /* as NVML numbers them */
-    BRAND_GEFORCE = 5
-};
+constexpr int FIRST_OPEN_SM = 75; /* the open kernel module needs a GSP */
+constexpr int FIRST_OPEN_ONLY_SM = 100;
+constexpr int BRAND_TESLA = 2; /* as NVML numbers them */
+constexpr int BRAND_GEFORCE = 5;
 
-/* Never NULL. */
+/* Never null. */
 const struct generation *generation_of(unsigned sm);
 /* From the PCI device id; 0 if it is in no known range. */
 unsigned sm_of_device(unsigned id);

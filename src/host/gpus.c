@@ -14,7 +14,7 @@
 static void read_driver_version(const struct host *host, struct gpu_list *gpus)
 {
     autofree char *text = host_text(host, NVIDIA_PROC "/version");
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
 
     strlist_split(&words, text ? text : "", " \n");
     for (size_t i = 0; i < words.count && !*gpus->driver_version; i++)
@@ -35,13 +35,13 @@ static bool is_numbered(const char *name, const char *prefix, unsigned *number)
 static void read_instances(const struct host *host, struct gpu *gpu)
 {
     autofree char *folder = xasprintf(CAPABILITIES "/gpu%u/mig", gpu->minor);
-    AUTO(strlist) outer = {0};
-    struct mig_instance instance = {0};
+    AUTO(strlist) outer = {};
+    struct mig_instance instance = {};
 
     host_list(host, folder, &outer);
     for (size_t i = 0; i < outer.count; i++) {
         autofree char *path = path_join(folder, outer.items[i]);
-        AUTO(strlist) inner = {0};
+        AUTO(strlist) inner = {};
 
         if (is_numbered(outer.items[i], "gi", &instance.gpu_instance))
             host_list(host, path, &inner);
@@ -70,7 +70,7 @@ static bool read_gpu(const struct host *host, const char *address, struct gpu *g
 
 void gpu_list_read(const struct host *host, struct gpu_list *gpus)
 {
-    AUTO(strlist) addresses = {0};
+    AUTO(strlist) addresses = {};
     struct gpu gpu;
 
     read_driver_version(host, gpus);
@@ -83,7 +83,7 @@ void gpu_list_read(const struct host *host, struct gpu_list *gpus)
 void gpu_list_clear(struct gpu_list *gpus)
 {
     free(gpus->items);
-    *gpus = (struct gpu_list){0};
+    *gpus = (struct gpu_list){};
 }
 
 bool host_is_wsl(const struct host *host)
@@ -118,6 +118,6 @@ int host_major_of(const struct host *host, const char *driver)
 
     for (char *rest = text, *line; rest && (line = next_line(&rest));)
         if (ends_with(line, end))
-            return (int)strtol(line, NULL, 10);
+            return (int)strtol(line, nullptr, 10);
     return -1;
 }

@@ -5,13 +5,11 @@
 
 #define NVIDIA_PROC "/proc/driver/nvidia"
 
-enum {
-    NVIDIA_MAJOR = 195,
-    CONTROL_MINOR = 255,
-    MAX_GPUS = 64,
-    MAX_INSTANCES = 8, /* of MIG, on one GPU */
-    UUID_SIZE = 96
-};
+constexpr int NVIDIA_MAJOR = 195;
+constexpr int CONTROL_MINOR = 255;
+constexpr int MAX_GPUS = 64;
+constexpr int MAX_INSTANCES = 8; /* of MIG, on one GPU */
+constexpr int UUID_SIZE = 96;
 
 struct mig_instance {
     unsigned gpu_instance, compute_instance;

@@ -8,9 +8,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 
-enum {
-    MAX_FILE = 16 << 20
-};
+constexpr int MAX_FILE = 16 << 20;
 
 int host_open(struct host *host, const char *sysroot, struct error *err)
 {
@@ -32,9 +30,9 @@ void host_clear(struct host *host)
 
 void host_record(const struct host *host, const char *path, const char *data, size_t size)
 {
-    if (host->record && (data || !json_object_object_get_ex(host->record, path, NULL)))
+    if (host->record && (data || !json_object_object_get_ex(host->record, path, nullptr)))
         json_object_object_add(host->record, path,
-                               data ? json_object_new_string_len(data, (int)size) : NULL);
+                               data ? json_object_new_string_len(data, (int)size) : nullptr);
 }
 
 bool host_read(const struct host *host, const char *path, struct buffer *out)
@@ -50,14 +48,14 @@ bool host_read(const struct host *host, const char *path, struct buffer *out)
 
 char *host_text(const struct host *host, const char *path)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
-    return host_read(host, path, &text) ? xstrdup(trim(text.data)) : NULL;
+    return host_read(host, path, &text) ? xstrdup(trim(text.data)) : nullptr;
 }
 
 bool host_stat(const struct host *host, const char *path, struct stat *st)
 {
-    host_record(host, path, NULL, 0);
+    host_record(host, path, nullptr, 0);
     if (host->is_real)
         return stat(path, st) == 0;
 
@@ -87,20 +85,20 @@ void host_list(const struct host *host, const char *path, struct strlist *names)
     if (dir >= 0)
         directory_list(dir, ".", names, &ignored);
     strlist_sort(names);
-    host_record(host, path, NULL, 0);
+    host_record(host, path, nullptr, 0);
     for (size_t i = 0; host->record && i < names->count; i++) {
         autofree char *inner = path_join(path, names->items[i]);
-        host_record(host, inner, NULL, 0);
+        host_record(host, inner, nullptr, 0);
     }
 }
 
 char *host_locate(const struct host *host, const char *path)
 {
     if (host->is_real)
-        return access(path, F_OK) == 0 ? xstrdup(path) : NULL;
+        return access(path, F_OK) == 0 ? xstrdup(path) : nullptr;
 
     autoclose int fd = open_in_root(host->root, path, O_PATH, 0);
-    return fd < 0 ? NULL : link_read(AT_FDCWD, fd_path(fd).text);
+    return fd < 0 ? nullptr : link_read(AT_FDCWD, fd_path(fd).text);
 }
 
 char *field_of(const char *text, const char *key)
@@ -113,5 +111,5 @@ char *field_of(const char *text, const char *key)
             return xstrdup(trim(value));
         }
     }
-    return NULL;
+    return nullptr;
 }

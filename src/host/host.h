@@ -1,7 +1,6 @@
 /* A machine's files: this one's, or those of a recorded or made-up one below a directory. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 #include "base/buffer.h"
@@ -13,14 +12,14 @@ struct host {
     int root;
     bool is_real;
     bool may_run;        /* its programs and libraries: it is real, or GPUBOX_SYSROOT_RUN=1 */
-    json_object *record; /* unless NULL, it gets each path that is looked at, with what was read */
+    json_object *record; /* unless null, it gets each path that is looked at, with what was read */
 };
 
-/* `sysroot` is NULL for this machine. */
+/* `sysroot` is null for this machine. */
 int host_open(struct host *host, const char *sysroot, struct error *err);
 void host_clear(struct host *host);
 
-/* What is absent or unreadable is unknown, not a fault: these return false, NULL or nothing. */
+/* What is absent or unreadable is unknown, not a fault: these return false, null or nothing. */
 bool host_read(const struct host *host, const char *path, struct buffer *out);
 /* A file's text without the white space round it. */
 char *host_text(const struct host *host, const char *path);
@@ -33,8 +32,8 @@ void host_list(const struct host *host, const char *path, struct strlist *names)
 /* The path under which this process can reach it, to mount it or run it. */
 char *host_locate(const struct host *host, const char *path);
 
-/* Notes a path in the record, with `data` as its content unless that is NULL. */
+/* Notes a path in the record, with `data` as its content unless that is null. */
 void host_record(const struct host *host, const char *path, const char *data, size_t size);
 
-/* The value of the first line that reads "KEY: VALUE", or NULL. */
+/* The value of the first line that reads "KEY: VALUE", or null. */
 char *field_of(const char *text, const char *key);

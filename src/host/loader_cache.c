@@ -11,15 +11,13 @@
 #define MAGIC "glibc-ld.so.cache1.1"
 #define EXTENSION_MAGIC 0xeaa42174u
 
-enum {
-    OLD_HEADER_SIZE = 16,
-    OLD_ENTRY_SIZE = 12,
-    LITTLE_ENDIAN_FLAG = 2,
-    HWCAPS_SECTION = 1,
-    MAX_ENTRIES = 50000,
-    MAX_SUBDIRECTORIES = 256,
-    MAX_STRING = 1024
-};
+constexpr int OLD_HEADER_SIZE = 16;
+constexpr int OLD_ENTRY_SIZE = 12;
+constexpr int LITTLE_ENDIAN_FLAG = 2;
+constexpr int HWCAPS_SECTION = 1;
+constexpr int MAX_ENTRIES = 50000;
+constexpr int MAX_SUBDIRECTORIES = 256;
+constexpr int MAX_STRING = 1024;
 
 struct header {
     char magic[sizeof MAGIC - 1];
@@ -49,14 +47,14 @@ static const char *string_at(const struct buffer *file, uint64_t offset)
 {
     return offset < file->size && strnlen(file->data + offset, MAX_STRING) < MAX_STRING
                ? file->data + offset
-               : NULL;
+               : nullptr;
 }
 
 /* The extension's own offsets count from the start of the file. */
 static void parse_subdirectories(const struct buffer *file, uint64_t base, uint64_t extension,
                                  struct loader_cache *cache)
 {
-    struct extension_section section = {0};
+    struct extension_section section = {};
     uint32_t directory[2], name;
 
     if (!read_at(file, extension, directory, sizeof directory) || directory[0] != EXTENSION_MAGIC)
@@ -106,7 +104,7 @@ const char *loader_cache_find(const struct loader_cache *cache, const char *name
     for (size_t i = 0; i < cache->count; i++)
         if (cache->entries[i].flags == NATIVE_LIBRARY && equal(cache->entries[i].name, name))
             return cache->entries[i].path;
-    return NULL;
+    return nullptr;
 }
 
 /* The loader's order: runs of digits compare as numbers, and come after anything else. */
@@ -212,5 +210,5 @@ void loader_cache_clear(struct loader_cache *cache)
 {
     free(cache->entries);
     free(cache->subdirectories);
-    *cache = (struct loader_cache){0};
+    *cache = (struct loader_cache){};
 }

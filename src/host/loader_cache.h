@@ -1,7 +1,6 @@
 /* glibc's /etc/ld.so.cache, which tells the loader where each library is. An image's is hostile. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/buffer.h"
@@ -34,7 +33,7 @@ struct loader_cache {
 
 /* Reads the current format, alone or after the old one. What is not valid is left out. */
 void loader_cache_parse(const struct buffer *file, struct loader_cache *cache);
-/* The path of a library for this machine, or NULL. */
+/* The path of a library for this machine, or null. */
 const char *loader_cache_find(const struct loader_cache *cache, const char *name);
 /* Makes `path` this machine's only library by that name. */
 void loader_cache_put(struct loader_cache *cache, const char *name, const char *path);

@@ -7,9 +7,7 @@
 #include "base/json.h"
 #include "base/process.h"
 
-enum {
-    NVML_SECONDS = 60 /* eight GPUs without persistence mode take half of that */
-};
+constexpr int NVML_SECONDS = 60; /* eight GPUs without persistence mode take half of that */
 
 const char *nvml_brand_name(int brand)
 {
@@ -49,25 +47,25 @@ static void take_answer(json_object *answer, struct gpu *gpu)
 static json_object *ask(const char *library, const struct gpu_list *gpus, struct error *err)
 {
     autofree char *program = program_companion("gpubox-driver", err);
-    AUTO(strlist) words = {0};
-    AUTO(buffer) output = {0};
+    AUTO(strlist) words = {};
+    AUTO(buffer) output = {};
 
     if (!program)
-        return NULL;
+        return nullptr;
     strlist_add(&words, program);
     strlist_add(&words, "nvml");
     strlist_add(&words, library);
     for (size_t i = 0; i < gpus->count; i++)
         strlist_add(&words, gpus->items[i].address);
-    if (process_capture((const char **)words.items, NULL, NVML_SECONDS, &output, err) < 0)
-        return error_prefix(err, "NVML does not answer; see 'sudo dmesg'"), NULL;
+    if (process_capture((const char **)words.items, nullptr, NVML_SECONDS, &output, err) < 0)
+        return error_prefix(err, "NVML does not answer; see 'sudo dmesg'"), nullptr;
     return json_parse(output.data, output.size, "NVML's answer", err);
 }
 
 int nvml_ask(const struct host *host, const char *library, struct gpu_list *gpus,
              struct cuda_version *cuda, struct error *err)
 {
-    autofree char *path = library && host->may_run ? host_locate(host, library) : NULL;
+    autofree char *path = library && host->may_run ? host_locate(host, library) : nullptr;
 
     if (!path)
         return fail(err, ENOENT, "%s",

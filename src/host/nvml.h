@@ -9,7 +9,7 @@ struct cuda_version {
 
 /* Fills in each GPU's brand, architecture and UUID, and its MIG instances in NVML's order. NVML
  * runs in gpubox-driver, so that a stuck driver cannot hang us and nothing of it stays loaded.
- * `library` is a path on the host, or NULL. */
+ * `library` is a path on the host, or null. */
 int nvml_ask(const struct host *host, const char *library, struct gpu_list *gpus,
              struct cuda_version *cuda, struct error *err);
 /* As NVIDIA_REQUIRE_* spells it. */

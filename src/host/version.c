@@ -33,7 +33,7 @@ bool is_version(const char *text)
 
 static unsigned long take_part(const char **text)
 {
-    unsigned long part = strtoul(*text, NULL, 10);
+    unsigned long part = strtoul(*text, nullptr, 10);
 
     *text += strcspn(*text, ".");
     *text += **text == '.';
@@ -72,7 +72,7 @@ const char *cuda_of_driver(const char *driver, bool *exact)
     while (i > 0 && version_major(releases[i - 1].driver) > version_major(driver))
         i--;
     *exact = i > 0 && version_major(releases[i - 1].driver) == version_major(driver);
-    return i > 0 ? releases[i - 1].cuda : NULL;
+    return i > 0 ? releases[i - 1].cuda : nullptr;
 }
 
 unsigned cuda_number(const char *version)
@@ -92,21 +92,21 @@ struct label cuda_label(unsigned cuda)
     return label;
 }
 
-/* The newest that is no newer, or NULL. */
+/* The newest that is no newer, or null. */
 static const struct release *release_of(unsigned cuda)
 {
     size_t i = LENGTH(releases);
 
     while (i > 0 && cuda_number(releases[i - 1].cuda) > cuda)
         i--;
-    return i > 0 ? &releases[i - 1] : NULL;
+    return i > 0 ? &releases[i - 1] : nullptr;
 }
 
 const char *first_driver_of(unsigned cuda, bool any_minor)
 {
     const struct release *release = release_of(any_minor && cuda >= 110 ? cuda / 10 * 10 : cuda);
 
-    return release && cuda_number(release->cuda) / 10 == cuda / 10 ? release->driver : NULL;
+    return release && cuda_number(release->cuda) / 10 == cuda / 10 ? release->driver : nullptr;
 }
 
 unsigned isa_of_cuda(unsigned cuda)

@@ -13,12 +13,10 @@
 
 #define BLOBS "blobs/sha256/"
 
-enum {
-    MAX_MEMBERS = 20000,
-    MAX_BYTES_IN_MEMORY = 128 << 20,
-    MAX_LINKS = 8,
-    TAR_MAGIC_OFFSET = 257,
-};
+constexpr int MAX_MEMBERS = 20000;
+constexpr int MAX_BYTES_IN_MEMORY = 128 << 20;
+constexpr int MAX_LINKS = 8;
+constexpr int TAR_MAGIC_OFFSET = 257;
 
 struct member {
     char *name;
@@ -73,9 +71,8 @@ static int read_content(struct stream *stream, struct chunk **out, struct error 
     return 1;
 }
 
-static void close_content(struct stream *stream)
+static void close_content(struct stream *)
 {
-    (void)stream;
 }
 
 static bool looks_like_layer(const struct chunk *first)
@@ -91,12 +88,12 @@ static int import_layer(struct image_archive *archive, struct member *member, st
     struct held_layers *held = &archive->import->held;
     const struct store *store = archive->import->store;
     struct digest *key = &member->blob.digest;
-    AUTO(draft) draft = {0};
+    AUTO(draft) draft = {};
     int layer = *key->hex ? item_hold(store, LAYERS, key->hex) : -1;
 
     if (layer >= 0 || draft_begin(store, &draft, err) < 0) {
         stream_close(&stream);
-    } else if ((layer = layer_import(&draft, stream, member->blob.size, key, NULL, err)) >= 0) {
+    } else if ((layer = layer_import(&draft, stream, member->blob.size, key, nullptr, err)) >= 0) {
         strlist_add(&held->added, key->hex);
     }
     if (layer < 0)
@@ -109,7 +106,7 @@ static int take_content(struct image_archive *archive, struct member *member, st
                         struct error *err)
 {
     struct content content = {{read_content, close_content}, tar};
-    struct chunk *first = NULL;
+    struct chunk *first = nullptr;
 
     if (read_content(&content.stream, &first, err) < 0)
         return -1;
@@ -163,15 +160,15 @@ static int scan(struct image_archive *archive, const struct stat *st, struct err
     uint64_t size = is_file ? (uint64_t)st->st_size : UNKNOWN_SIZE;
     struct stream *raw =
         is_file ? stream_from_range(archive->fd, 0, size) : stream_from_pipe(archive->fd);
-    struct chunk *first = NULL;
+    struct chunk *first = nullptr;
     int more = raw->read(raw, &first, err);
 
     archive->seekable = is_file && !is_compressed(first);
 
     autostream struct stream *stream = stream_decompress(stream_put_back(first, raw), size);
-    AUTO(tar) tar = {0};
+    AUTO(tar) tar = {};
     struct archive_entry *header;
-    if (more < 0 || tar_open(&tar, stream, NULL, UNKNOWN_SIZE, err) < 0)
+    if (more < 0 || tar_open(&tar, stream, nullptr, UNKNOWN_SIZE, err) < 0)
         return -1;
     while ((more = tar_next(&tar, &header, err)) > 0)
         if (take_member(archive, &tar, header, err) < 0)
@@ -201,7 +198,7 @@ static struct member *find_member(struct image_archive *archive, const char *nam
         if (!equal(member->name, name) && (links || !equal(member->blob.digest.hex, hex)))
             continue;
         if (member->failure)
-            return *err = *member->failure, NULL;
+            return *err = *member->failure, nullptr;
         if (!member->target)
             return member;
         name = member->target;
@@ -209,14 +206,14 @@ static struct member *find_member(struct image_archive *archive, const char *nam
         links++;
     }
     error_set(err, ENOENT, "the archive lacks %s", name);
-    return NULL;
+    return nullptr;
 }
 
 /* A stream that counts what it hands out, and may own a file. */
 struct reading {
     struct stream stream;
     struct stream *source;
-    struct transfer *transfer; /* or NULL */
+    struct transfer *transfer; /* or null */
     int owned_fd;
 };
 
@@ -246,12 +243,12 @@ static struct stream *open_member(struct image_archive *archive, const char *nam
                                   struct transfer *transfer, struct error *err)
 {
     struct reading reading = {{read_reading, close_reading}, .transfer = transfer, .owned_fd = -1};
-    const struct member *member = NULL;
+    const struct member *member = nullptr;
     struct stat st;
 
     if (archive->is_directory ? (reading.owned_fd = open_in_directory(archive, name, &st, err)) < 0
                               : !(member = find_member(archive, name, err)))
-        return NULL;
+        return nullptr;
     if (!member)
         reading.source = stream_from_range(reading.owned_fd, 0, (uint64_t)st.st_size);
     else if (member->fd >= 0)
@@ -259,7 +256,7 @@ static struct stream *open_member(struct image_archive *archive, const char *nam
     else if (member->content.data)
         reading.source = stream_from_memory(member->content.data, member->content.size);
     else
-        return error_set(err, EBADMSG, "%s is not what the archive takes it for", name), NULL;
+        return error_set(err, EBADMSG, "%s is not what the archive takes it for", name), nullptr;
     return memcpy(xmalloc(sizeof reading), &reading, sizeof reading);
 }
 
@@ -267,7 +264,7 @@ int image_archive_read(struct image_archive *archive, const char *name, struct b
                        struct error *err)
 {
     autofree char *path = path_clean(name);
-    autostream struct stream *stream = open_member(archive, path, NULL, err);
+    autostream struct stream *stream = open_member(archive, path, nullptr, err);
 
     return stream ? stream_read_all(stream, MAX_DOCUMENT, out, err) : -1;
 }
@@ -289,7 +286,7 @@ int image_archive_describe(struct image_archive *archive, const char *name, stru
     if (!member)
         return -1;
     if (!*member->blob.digest.hex) {
-        struct stream *stream = open_member(archive, path, NULL, err);
+        struct stream *stream = open_member(archive, path, nullptr, err);
         if (!stream || import_layer(archive, member, stream, err) < 0)
             return -1;
     }
@@ -297,13 +294,12 @@ int image_archive_describe(struct image_archive *archive, const char *name, stru
     return 0;
 }
 
-static int read_document(struct blob_source *source, const struct descriptor *blob,
-                         bool is_manifest, struct buffer *out, struct error *err)
+static int read_document(struct blob_source *source, const struct descriptor *blob, bool,
+                         struct buffer *out, struct error *err)
 {
     struct image_archive *archive = (struct image_archive *)source;
     autofree char *name = xasprintf(BLOBS "%s", blob->digest.hex);
 
-    (void)is_manifest;
     return image_archive_read(archive, name, out, err);
 }
 

@@ -10,9 +10,7 @@
 #include "store/names.h"
 #include "stream/digest.h"
 
-enum {
-    MAX_INDEX_DEPTH = 4
-};
+constexpr int MAX_INDEX_DEPTH = 4;
 
 int import_read_document(struct blob_source *source, const struct descriptor *blob,
                          bool is_manifest, struct buffer *out, struct error *err)
@@ -65,7 +63,7 @@ static int describe(const struct import *import, const struct platform *wanted,
                     struct image *image, struct error *err)
 {
     static const char *const kept[] = {"config", "created", "os", "architecture", "variant"};
-    AUTO(strlist) diff_ids = {0};
+    AUTO(strlist) diff_ids = {};
     autojson json_object *config = config_parse(config_text, manifest->layer_count, &diff_ids, err);
 
     if (!config || check_platform(import, wanted, config, err) < 0)
@@ -99,8 +97,8 @@ static int publish(const struct store *store, const struct image *image,
 {
     /* Held from here to the last name, so that prune never finds the image without one. */
     autoclose int lock = store_lock(store, LOCK_SH, err);
-    AUTO(draft) draft = {0};
-    AUTO(image) old = {0};
+    AUTO(draft) draft = {};
+    AUTO(image) old = {};
     struct error ignored;
 
     if (lock < 0 || draft_begin(store, &draft, err) < 0 || image_write(draft.dir, image, err) < 0 ||
@@ -136,9 +134,9 @@ int import_image(struct import *import, struct blob_source *source, struct buffe
                  struct error *err)
 {
     const struct store *store = import->store;
-    AUTO(manifest) manifest = {0};
-    AUTO(buffer) config = {0};
-    AUTO(image_files) files = {0};
+    AUTO(manifest) manifest = {};
+    AUTO(buffer) config = {};
+    AUTO(image_files) files = {};
     struct platform platform;
 
     if (platform_parse(import->platform, &platform, err) < 0 ||
@@ -180,5 +178,5 @@ void import_end(struct import *import, bool keep_spare, struct error *failure)
     store_settle_later(import->store, true);
     free(held->fds);
     strlist_clear(&held->added);
-    *held = (struct held_layers){0};
+    *held = (struct held_layers){};
 }

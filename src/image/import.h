@@ -6,7 +6,7 @@
 
 struct import {
     const struct store *store;
-    const char *platform; /* the value of --platform, or NULL */
+    const char *platform; /* the value of --platform, or null */
     progress_function *progress;
     struct held_layers held;
 };
@@ -21,5 +21,5 @@ int import_read_document(struct blob_source *source, const struct descriptor *bl
                          bool is_manifest, struct buffer *out, struct error *err);
 
 /* Lets go of the layers, and starts the background sync. New layers that no image has come to use
- * stay only with `keep_spare`, for the next try. `failure` may be NULL; it may gain advice. */
+ * stay only with `keep_spare`, for the next try. `failure` may be null; it may gain advice. */
 void import_end(struct import *import, bool keep_spare, struct error *failure);

@@ -14,7 +14,7 @@ static int add_image(struct import *import, struct blob_source *source, struct b
                      const struct strlist *names, struct strlist *loaded, struct error *err)
 {
     autofree struct reference *tags = xcalloc(names->count + 1, sizeof *tags);
-    AUTO(image) image = {0};
+    AUTO(image) image = {};
     size_t count = 0;
 
     for (size_t i = 0; i < names->count; i++) {
@@ -40,15 +40,15 @@ static const char *name_in_index(json_object *annotations)
 
     if (!name)
         name = json_get_string(annotations, "org.opencontainers.image.ref.name");
-    return name && reference_parse(name, &unused, &ignored) == 0 ? name : NULL;
+    return name && reference_parse(name, &unused, &ignored) == 0 ? name : nullptr;
 }
 
 static int load_index_entry(struct image_archive *archive, json_object *entry,
                             struct strlist *loaded, struct error *err)
 {
     const char *name = name_in_index(json_get(entry, "annotations", json_type_object));
-    AUTO(strlist) names = {0};
-    AUTO(buffer) document = {0};
+    AUTO(strlist) names = {};
+    AUTO(buffer) document = {};
     struct descriptor blob;
 
     if (name)
@@ -105,12 +105,11 @@ struct legacy_source {
     const struct buffer *config;
 };
 
-static int read_legacy_config(struct blob_source *source, const struct descriptor *blob,
-                              bool is_manifest, struct buffer *out, struct error *err)
+static int read_legacy_config(struct blob_source *source, const struct descriptor *, bool,
+                              struct buffer *out, struct error *)
 {
     const struct buffer *config = ((struct legacy_source *)source)->config;
 
-    (void)blob, (void)is_manifest, (void)err;
     buffer_add(out, config->data, config->size);
     return 0;
 }
@@ -141,12 +140,12 @@ static int load_legacy_entry(struct image_archive *archive, json_object *entry,
                              struct strlist *loaded, struct error *err)
 {
     const char *config_name = json_get_string(entry, "Config");
-    AUTO(strlist) layers = {0};
-    AUTO(strlist) diff_ids = {0};
-    AUTO(strlist) names = {0};
-    AUTO(buffer) config = {0};
-    AUTO(buffer) document = {0};
-    AUTO(manifest) manifest = {0};
+    AUTO(strlist) layers = {};
+    AUTO(strlist) diff_ids = {};
+    AUTO(strlist) names = {};
+    AUTO(buffer) config = {};
+    AUTO(buffer) document = {};
+    AUTO(manifest) manifest = {};
 
     json_get_strings(entry, "Layers", &layers);
     json_get_strings(entry, "RepoTags", &names);
@@ -173,8 +172,8 @@ static int load_legacy_entry(struct image_archive *archive, json_object *entry,
 
 int load_images(struct import *import, int fd, struct strlist *loaded, struct error *err)
 {
-    AUTO(image_archive) archive = {0};
-    AUTO(buffer) text = {0};
+    AUTO(image_archive) archive = {};
+    AUTO(buffer) text = {};
 
     if (is_squashfs(fd))
         return load_squashfs(import, fd, loaded, err);

@@ -31,8 +31,8 @@ int index_choose(const struct buffer *document, const struct platform *platform,
                  struct descriptor *chosen, struct error *err)
 {
     autojson json_object *index = json_parse(document->data, document->size, "the manifest", err);
-    json_object *entries = json_get(index, "manifests", json_type_array), *best = NULL;
-    AUTO(strlist) offers = {0};
+    json_object *entries = json_get(index, "manifests", json_type_array), *best = nullptr;
+    AUTO(strlist) offers = {};
     int best_fit = 0;
 
     if (!entries)
@@ -115,27 +115,27 @@ void manifest_format(const struct manifest *manifest, struct buffer *document)
 void manifest_clear(struct manifest *manifest)
 {
     free(manifest->layers);
-    *manifest = (struct manifest){0};
+    *manifest = (struct manifest){};
 }
 
 json_object *config_parse(const struct buffer *document, size_t layer_count,
                           struct strlist *diff_ids, struct error *err)
 {
     autojson json_object *config = json_parse(document->data, document->size, "the config", err);
-    AUTO(strlist) claims = {0};
+    AUTO(strlist) claims = {};
     struct digest digest;
 
     if (!config)
-        return NULL;
+        return nullptr;
     json_get_strings(json_get(config, "rootfs", json_type_object), "diff_ids", &claims);
     if (claims.count != layer_count) {
         error_set(err, EBADMSG, "the config lists %zu layers, but the manifest %zu", claims.count,
                   layer_count);
-        return NULL;
+        return nullptr;
     }
     for (size_t i = 0; i < claims.count; i++) {
         if (digest_parse(claims.items[i], &digest, err) < 0)
-            return NULL;
+            return nullptr;
         strlist_add(diff_ids, digest.hex);
     }
     return take_pointer(config);

@@ -14,9 +14,7 @@
 #define DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
 #define DOCKER_CONFIG "application/vnd.docker.container.image.v1+json"
 
-enum {
-    MAX_LAYERS = 400 /* overlayfs stacks 500 */
-};
+constexpr int MAX_LAYERS = 400; /* overlayfs stacks 500 */
 
 struct descriptor {
     struct digest digest;

@@ -12,9 +12,7 @@
 #include "stream/digest.h"
 #include "stream/queue.h"
 
-enum {
-    READ_AHEAD = 8
-};
+constexpr int READ_AHEAD = 8;
 
 struct saving {
     const struct store *store;
@@ -100,7 +98,7 @@ static int write_layer(struct saving *saving, const char *key, struct descriptor
                        struct error *err)
 {
     autoclose int layer = item_hold(saving->store, LAYERS, key);
-    AUTO(inventory) inventory = {0};
+    AUTO(inventory) inventory = {};
     struct layer_facts facts;
 
     if (layer < 0)
@@ -120,8 +118,8 @@ static void list_image(struct saving *saving, const char *text, const struct man
     json_object *entry = descriptor_format(manifest_blob, OCI_MANIFEST);
     json_object *legacy = json_object_new_object();
     autofree char *config = blob_name(&manifest->config);
-    AUTO(strlist) layers = {0};
-    AUTO(strlist) tags = {0};
+    AUTO(strlist) layers = {};
+    AUTO(strlist) tags = {};
     struct reference name;
     struct digest key;
     struct error ignored;
@@ -146,10 +144,10 @@ static void list_image(struct saving *saving, const char *text, const struct man
 static int write_image(struct saving *saving, const char *text, const struct image *image,
                        struct error *err)
 {
-    AUTO(buffer) config = {0};
-    AUTO(buffer) document = {0};
-    AUTO(strlist) diff_ids = {0};
-    AUTO(manifest) manifest = {0};
+    AUTO(buffer) config = {};
+    AUTO(buffer) document = {};
+    AUTO(strlist) diff_ids = {};
+    AUTO(manifest) manifest = {};
 
     if (image_read_document(saving->store, image, "config.json", &config, err) < 0)
         return -1;
@@ -192,14 +190,14 @@ int save_images(const struct store *store, const struct strlist *names, int fd, 
     AUTO(saving)
     saving = {store, fd, archive_write_new(), .manifests = json_object_new_array(),
               .legacy = json_object_new_array()};
-    AUTO(image_list) images = {0};
+    AUTO(image_list) images = {};
 
     for (size_t i = 0; i < names->count; i++)
         if (image_find(store, names->items[i], array_append(images.items, images.count), err) < 0)
             return -1;
     archive_write_set_format_pax_restricted(saving.out);
     archive_write_set_bytes_per_block(saving.out, 0);
-    if (archive_write_open(saving.out, &saving, NULL, write_out, NULL) != ARCHIVE_OK)
+    if (archive_write_open(saving.out, &saving, nullptr, write_out, nullptr) != ARCHIVE_OK)
         return write_failed(&saving, err);
     for (size_t i = 0; i < images.count; i++) {
         if (write_image(&saving, names->items[i], &images.items[i], err) == 0)

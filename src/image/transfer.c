@@ -8,10 +8,8 @@
 #include "layer/layer.h"
 #include "stream/threads.h"
 
-enum {
-    LAYERS_AT_ONCE = 4,
-    TICK_MILLISECONDS = 100
-};
+constexpr int LAYERS_AT_ONCE = 4;
+constexpr int TICK_MILLISECONDS = 100;
 
 struct batch {
     const struct store *store;
@@ -30,7 +28,7 @@ struct batch {
 /* The largest goes first, since it sets the time. */
 static struct transfer *take_transfer(struct batch *batch)
 {
-    struct transfer *largest = NULL;
+    struct transfer *largest = nullptr;
 
     pthread_mutex_lock(&batch->lock);
     for (size_t i = 0; i < batch->count && !batch->cancelled; i++) {
@@ -49,7 +47,7 @@ static struct transfer *take_transfer(struct batch *batch)
 static int fetch_layer(struct batch *batch, struct transfer *transfer, struct error *err)
 {
     struct digest key = transfer->blob.digest;
-    AUTO(draft) draft = {0};
+    AUTO(draft) draft = {};
     int layer;
     int missing =
         item_hold_or_begin(batch->store, LAYERS, key.hex, &batch->cancelled, &layer, &draft, err);
@@ -89,7 +87,7 @@ static void *work(void *argument)
     batch->workers--;
     pthread_cond_signal(&batch->worker_ended);
     pthread_mutex_unlock(&batch->lock);
-    return NULL;
+    return nullptr;
 }
 
 static void run_workers(struct batch *batch, progress_function *progress)
@@ -109,13 +107,13 @@ static void run_workers(struct batch *batch, progress_function *progress)
             progress(batch->transfers, batch->count, ended);
     }
     for (size_t i = 0; i < LAYERS_AT_ONCE; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
 }
 
 /* Lists each layer once, holds those that the store has, and returns the size of the others. */
 static uint64_t plan(struct batch *batch, const struct manifest *manifest)
 {
-    AUTO(strlist) seen = {0};
+    AUTO(strlist) seen = {};
     uint64_t missing = 0;
 
     for (size_t i = 0; i < manifest->layer_count; i++) {

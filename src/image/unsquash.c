@@ -15,9 +15,7 @@
 #include "store/one_file.h"
 #include "stream/digest.h"
 
-enum {
-    PIECE = 1 << 20
-};
+constexpr int PIECE = 1 << 20;
 
 struct converter {
     sqfs fs;
@@ -60,7 +58,7 @@ static bool convert_entry(struct converter *converter, const char *path, sqfs_in
     archive_entry_set_ino(entry, inode.base.inode_number);
     archive_entry_set_nlink(entry, (unsigned)inode.nlink);
     archive_entry_set_size(entry, S_ISREG(mode) ? (la_int64_t)inode.xtra.reg.file_size : 0);
-    archive_entry_copy_symlink(entry, S_ISLNK(mode) ? target : NULL);
+    archive_entry_copy_symlink(entry, S_ISLNK(mode) ? target : nullptr);
     archive_entry_linkify(converter->links, &entry, &spare);
 
     bool written = archive_write_header(converter->tar, entry) >= ARCHIVE_WARN &&
@@ -95,7 +93,7 @@ static bool convert(int file, int out)
 /* Returns the layer, held. */
 static int unpack_file(const struct store *store, int file, struct digest *key, struct error *err)
 {
-    AUTO(draft) draft = {0};
+    AUTO(draft) draft = {};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -114,7 +112,7 @@ static int unpack_file(const struct store *store, int file, struct digest *key, 
     autoclose int layer =
         draft_begin(store, &draft, err) < 0
             ? -1
-            : layer_import(&draft, stream_from_pipe(tar), UNKNOWN_SIZE, key, NULL, err);
+            : layer_import(&draft, stream_from_pipe(tar), UNKNOWN_SIZE, key, nullptr, err);
     close_fd(&tar);
 
     int status = process_wait(child);
@@ -129,24 +127,23 @@ struct made_source {
     const char *config;
 };
 
-static int read_config(struct blob_source *source, const struct descriptor *blob, bool is_manifest,
-                       struct buffer *out, struct error *err)
+static int read_config(struct blob_source *source, const struct descriptor *blob, bool,
+                       struct buffer *out, struct error *)
 {
-    (void)is_manifest, (void)err;
     buffer_add(out, ((struct made_source *)source)->config, blob->size);
     return 0;
 }
 
 static json_object *make_config(int layer, const struct digest *key, struct error *err)
 {
-    AUTO(tree) files = {0};
-    AUTO(strlist) ids = {0};
+    AUTO(tree) files = {};
+    AUTO(strlist) ids = {};
 
     tree_add_lower(&files, openat(layer, "tree", O_PATH | O_CLOEXEC));
 
     json_object *config = one_file_settings(&files, err);
     if (!config)
-        return NULL;
+        return nullptr;
 
     json_object *root = json_object_new_object();
     strlist_adopt(&ids, xasprintf(DIGEST_PREFIX "%s", key->hex));
@@ -159,10 +156,10 @@ static json_object *make_config(int layer, const struct digest *key, struct erro
 int load_squashfs(struct import *import, int fd, struct strlist *loaded, struct error *err)
 {
     struct reference name = one_file_name(fd);
-    struct descriptor blob = {0};
+    struct descriptor blob = {};
     struct layer_facts facts;
-    AUTO(buffer) document = {0};
-    AUTO(image) image = {0};
+    AUTO(buffer) document = {};
+    AUTO(image) image = {};
     int layer = unpack_file(import->store, fd, &blob.digest, err);
 
     if (*blob.digest.hex)

@@ -21,7 +21,7 @@ static struct layer_verdict *find_verdict(const struct verifier *verifier, const
     for (size_t i = 0; i < verifier->count; i++)
         if (equal(verifier->verdicts[i].key, key))
             return &verifier->verdicts[i];
-    return NULL;
+    return nullptr;
 }
 
 static void set_mark(int item, bool sound)
@@ -53,7 +53,7 @@ static const struct layer_verdict *judge_layer(struct verifier *verifier, const 
     return verdict;
 }
 
-/* `diff_id` is NULL for a fix-up. */
+/* `diff_id` is null for a fix-up. */
 static void check_layer(struct verifier *verifier, const char *key, const char *diff_id,
                         struct strlist *problems)
 {
@@ -80,8 +80,8 @@ static int read_checked(const struct store *store, const struct image *image, co
 static int check_documents(const struct store *store, const char *key, struct image *image,
                            struct strlist *diff_ids, struct error *err)
 {
-    AUTO(buffer) manifest = {0};
-    AUTO(buffer) config = {0};
+    AUTO(buffer) manifest = {};
+    AUTO(buffer) config = {};
 
     if (image_read(store, key, image, err) < 0 ||
         read_checked(store, image, "manifest.json", &image->key, &manifest, err) < 0 ||
@@ -95,8 +95,8 @@ static int check_documents(const struct store *store, const char *key, struct im
 void verify_image(struct verifier *verifier, const char *key, struct strlist *problems)
 {
     autoclose int item = item_hold_unchecked(verifier->store, IMAGES, key);
-    AUTO(image) image = {0};
-    AUTO(strlist) diff_ids = {0};
+    AUTO(image) image = {};
+    AUTO(strlist) diff_ids = {};
     struct error err;
     bool readable = check_documents(verifier->store, key, &image, &diff_ids, &err) == 0;
 
@@ -109,12 +109,12 @@ void verify_image(struct verifier *verifier, const char *key, struct strlist *pr
         check_layer(verifier, image.layers.items[i], diff_ids.items[i], problems);
     for (size_t i = 0; i < image.stack.count; i++)
         if (!strlist_contains(&image.layers, image.stack.items[i]))
-            check_layer(verifier, image.stack.items[i], NULL, problems);
+            check_layer(verifier, image.stack.items[i], nullptr, problems);
 }
 
 void verify_spare_layers(struct verifier *verifier)
 {
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
     struct error ignored;
 
     directory_list(verifier->store->dir, LAYERS, &keys, &ignored);

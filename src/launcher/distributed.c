@@ -7,14 +7,12 @@
 #include "base/text.h"
 #include "launcher/job.h"
 
-enum {
-    FIRST_PORT = 20000,
-    PORT_COUNT = 12000 /* the kernel hands out ports from 32768 on */
-};
+constexpr int FIRST_PORT = 20000;
+constexpr int PORT_COUNT = 12000; /* the kernel hands out ports from 32768 on */
 
 char *first_host(const char *list)
 {
-    struct buffer name = {0};
+    struct buffer name = {};
 
     while (*list && *list != ',') {
         if (*list != '[') {
@@ -41,15 +39,16 @@ static bool is_own_address(const char *text)
  */
 static char *address_of_mpirun(const struct job *job)
 {
-    const char *uri = getenv("OMPI_MCA_orte_hnp_uri"), *start = uri ? strstr(uri, "tcp://") : NULL;
-    autofree char *address = NULL;
+    const char *uri = getenv("OMPI_MCA_orte_hnp_uri"),
+               *start = uri ? strstr(uri, "tcp://") : nullptr;
+    autofree char *address = nullptr;
 
     if (start && (start += strlen("tcp://")))
         address = xstrndup(start, strcspn(start, ",:;"));
-    return address && (job->rank > 0 || is_own_address(address)) ? take_pointer(address) : NULL;
+    return address && (job->rank > 0 || is_own_address(address)) ? take_pointer(address) : nullptr;
 }
 
-/* Where rank 0 is; NULL if the launcher does not tell. mpirun's own step lacks mpirun's node. */
+/* Where rank 0 is; null if the launcher does not tell. mpirun's own step lacks mpirun's node. */
 static char *find_master(const struct job *job)
 {
     bool by_srun = job->launcher != LAUNCHER_OPEN_MPI && !getenv("MPI_LOCALNRANKS");

@@ -16,19 +16,19 @@ static const struct {
 } launchers[] = {
     {LAUNCHER_TORCHRUN, "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK",
      "LOCAL_WORLD_SIZE"},
-    {LAUNCHER_OPEN_MPI, NULL, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+    {LAUNCHER_OPEN_MPI, nullptr, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {LAUNCHER_PMI, NULL, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-    {LAUNCHER_OTHER, NULL, "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
+    {LAUNCHER_PMI, nullptr, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {LAUNCHER_OTHER, nullptr, "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
      "HOROVOD_LOCAL_SIZE"},
-    {LAUNCHER_SLURM, NULL, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-    {LAUNCHER_OTHER, NULL, "_CONDOR_PROCNO", "_CONDOR_NPROCS"},
-    {LAUNCHER_OTHER, NULL, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {LAUNCHER_SLURM, nullptr, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    {LAUNCHER_OTHER, nullptr, "_CONDOR_PROCNO", "_CONDOR_NPROCS"},
+    {LAUNCHER_OTHER, nullptr, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
 };
 
 static bool read_number(const char *name, unsigned *number)
 {
-    const char *text = name ? getenv(name) : NULL;
+    const char *text = name ? getenv(name) : nullptr;
     uint64_t value;
 
     if (!text || !parse_number(text, INT_MAX, &value))
@@ -38,18 +38,18 @@ static bool read_number(const char *name, unsigned *number)
 }
 
 /* The list reads "4(x2),3" for two nodes with four tasks and then one with three. */
-static unsigned slurm_tasks_here(void)
+static unsigned slurm_tasks_here()
 {
     const char *list = getenv("SLURM_STEP_TASKS_PER_NODE");
-    AUTO(strlist) runs = {0};
+    AUTO(strlist) runs = {};
     unsigned node = 0;
 
     strlist_split(&runs, list && read_number("SLURM_NODEID", &node) ? list : "", ",");
     for (size_t i = 0, seen = 0; i < runs.count; i++) {
         const char *times = strstr(runs.items[i], "(x");
 
-        if ((seen += times ? strtoul(times + 2, NULL, 10) : 1) > node)
-            return (unsigned)strtoul(runs.items[i], NULL, 10);
+        if ((seen += times ? strtoul(times + 2, nullptr, 10) : 1) > node)
+            return (unsigned)strtoul(runs.items[i], nullptr, 10);
     }
     return 0;
 }
@@ -76,12 +76,14 @@ static void read_launcher(struct job *job)
     }
 }
 
-struct job job_read(void)
+struct job job_read()
 {
     struct job job = {.size = 1};
 
     job.returns_only_files = getenv("_CONDOR_SCRATCH_DIR");
-    job.scheduler = job.returns_only_files ? "HTCondor" : getenv("SLURM_JOB_ID") ? "Slurm" : NULL;
+    job.scheduler = job.returns_only_files   ? "HTCondor"
+                    : getenv("SLURM_JOB_ID") ? "Slurm"
+                                             : nullptr;
     if (job.scheduler) {
         const char *listed = getenv("CUDA_VISIBLE_DEVICES");
 
@@ -92,7 +94,7 @@ struct job job_read(void)
     return job;
 }
 
-int job_socket(void)
+int job_socket()
 {
     unsigned fd;
 

@@ -1,8 +1,6 @@
 /* What a scheduler or a launcher has told this process, through its environment. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "base/strlist.h"
 
@@ -16,8 +14,8 @@ enum launcher {
 };
 
 struct job {
-    const char *scheduler;     /* its name; NULL outside a job */
-    const char *assigned_gpus; /* as in CUDA_VISIBLE_DEVICES; NULL outside a job */
+    const char *scheduler;     /* its name; null outside a job */
+    const char *assigned_gpus; /* as in CUDA_VISIBLE_DEVICES; null outside a job */
     bool returns_only_files;   /* at the end, directories in the job's own are thrown away */
 
     enum launcher launcher;
@@ -25,11 +23,11 @@ struct job {
     unsigned local_rank, local_size; /* on this node; the size is 0 if unknown */
 };
 
-struct job job_read(void);
+struct job job_read();
 /* Text that the ranks of this job have in common, at least on one node, and other jobs do not. */
 char *job_tag(const struct job *job);
 /* The socket through which a PMI launcher talks to this process, or -1. */
-int job_socket(void);
+int job_socket();
 
 /* Sets what PyTorch's env:// reads. `gpu_count` is the container's. */
 int job_set_distributed(const struct job *job, size_t gpu_count, struct strlist *env,

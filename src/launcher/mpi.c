@@ -5,9 +5,7 @@
 #include "base/text.h"
 #include "host/loader_cache.h"
 
-enum {
-    MAX_CACHE = 16 << 20
-};
+constexpr int MAX_CACHE = 16 << 20;
 
 /* Where the image's programs find libraries: conda's and others' look beside their own folder. */
 struct search {

@@ -32,8 +32,8 @@ void rank_share_namespaces(struct sandbox *sandbox)
 
 void job_pass_variables(const struct job *job, bool is_rank, struct strlist *env)
 {
-    AUTO(strlist) wanted = {0};
-    AUTO(strlist) unwanted = {0};
+    AUTO(strlist) wanted = {};
+    AUTO(strlist) unwanted = {};
 
     if (job->scheduler) { /* which GPUs a job has is not for an image to say */
         env_put(env, "NVIDIA_VISIBLE_DEVICES");
@@ -55,7 +55,7 @@ void job_pass_variables(const struct job *job, bool is_rank, struct strlist *env
 static void share(struct sandbox *sandbox, const char *path, bool read_only)
 {
     autofree char *clean =
-        path && *path == '/' && access(path, F_OK) == 0 ? path_clean(path) : NULL;
+        path && *path == '/' && access(path, F_OK) == 0 ? path_clean(path) : nullptr;
 
     if (is_empty(clean))
         return;
@@ -69,7 +69,7 @@ static void share(struct sandbox *sandbox, const char *path, bool read_only)
 void rank_add_files(struct sandbox *sandbox)
 {
     const char *errors = getenv("TORCHELASTIC_ERROR_FILE");
-    autofree char *folder = errors ? path_parent(errors) : NULL;
+    autofree char *folder = errors ? path_parent(errors) : nullptr;
 
     share(sandbox, getenv("PMIX_SERVER_TMPDIR"), false);
     share(sandbox, getenv("OMPI_MCA_orte_top_session_dir"), false);

@@ -108,8 +108,8 @@ static void print_requests(const struct submission *job, struct buffer *out)
 
 int format_for_htcondor(const struct submission *job, struct buffer *out, struct error *err)
 {
-    AUTO(strlist) words = {0};
-    AUTO(strlist) inputs = {0};
+    AUTO(strlist) words = {};
+    AUTO(strlist) inputs = {};
 
     if (job->bundle) {
         buffer_printf(out, "universe = vanilla\nexecutable = /bin/sh\n");

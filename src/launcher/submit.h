@@ -14,13 +14,13 @@ struct submission {
     uint64_t gpus, cpus, nodes; /* the first two on each node */
     uint64_t memory, disk;      /* bytes */
 
-    /* What the image needs; NULL if unknown. */
+    /* What the image needs; null if unknown. */
     const char *least_capability, *most_capability, *least_driver, *least_cuda;
 
     const char *bundle; /* HTCondor: the archive that has gpubox; else the site's runtime runs it */
     const char *staging; /* HTCondor: where the one-file image lies, if not beside the job file */
-    const char *job_length; /* of CHTC's GPU Lab; NULL for none */
-    const char *time;       /* Slurm's limit; NULL for the partition's */
+    const char *job_length; /* of CHTC's GPU Lab; null for none */
+    const char *time;       /* Slurm's limit; null for the partition's */
 };
 
 /* Text that a job file cannot hold as text is an error. */

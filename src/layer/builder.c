@@ -279,7 +279,7 @@ static int add_deletion(struct builder *builder, const char *parent, const char 
 {
     const char *name = equal(marker, OPAQUE_MARKER) ? "" : after_prefix(marker, WHITEOUT_PREFIX);
     autofree char *path = path_join(parent, name);
-    AUTO(place) place = {0};
+    AUTO(place) place = {};
     struct stat st;
 
     if (after_prefix(name, WHITEOUT_PREFIX)) /* AUFS's own files */
@@ -299,7 +299,7 @@ static int add_deletion(struct builder *builder, const char *parent, const char 
 static int add_other(struct builder *builder, const char *parent, const char *name,
                      struct archive_entry *header)
 {
-    AUTO(place) place = {0};
+    AUTO(place) place = {};
 
     if (after_prefix(name, WHITEOUT_PREFIX))
         return add_deletion(builder, parent, name);
@@ -324,7 +324,7 @@ static int add_other(struct builder *builder, const char *parent, const char *na
 static int add_file(struct builder *builder, const char *parent, const char *name,
                     struct archive_entry *header, int source)
 {
-    AUTO(place) place = {0};
+    AUTO(place) place = {};
     autoclose int fd = -1;
 
     if (find_place(builder, parent, name, &place) < 0)
@@ -407,7 +407,7 @@ static const struct displacement *next_displacement(const struct builder *builde
         else
             high = middle;
     }
-    return low < builder->displacement_count && equal(all[low].path, path) ? &all[low] : NULL;
+    return low < builder->displacement_count && equal(all[low].path, path) ? &all[low] : nullptr;
 }
 
 static void supersede(struct builder *builder, struct entry *entry)
@@ -422,7 +422,7 @@ static void follow_displacement(struct builder *builder, size_t index)
 {
     struct entry *entry = builder->inventory.items[index];
     autofree char *ancestor = xstrdup(entry->path);
-    const struct displacement *first = NULL;
+    const struct displacement *first = nullptr;
 
     for (char *end = strchr(ancestor, '\0'); end; end = strrchr(ancestor, '/')) {
         *end = '\0';
@@ -444,7 +444,7 @@ static void drop_needless_whiteouts(struct builder *builder)
 {
     for (size_t i = 0; i < builder->inventory.count; i++) {
         struct entry *entry = builder->inventory.items[i];
-        autofree char *parent = entry->kind == ENTRY_WHITEOUT ? path_parent(entry->path) : NULL;
+        autofree char *parent = entry->kind == ENTRY_WHITEOUT ? path_parent(entry->path) : nullptr;
 
         if (parent && (builder->hides_lower || tree_count_parts(&builder->view, parent) < 2) &&
             enter_parent(builder, parent) == 0 &&
@@ -469,7 +469,7 @@ void builder_end_entries(struct builder *builder)
  * entries, the last counts. */
 int builder_finish(struct builder *builder, struct error *err)
 {
-    struct inventory directories = {0};
+    struct inventory directories = {};
 
     for (size_t i = 0; i < builder->inventory.count; i++)
         if (entry_is_directory(builder->inventory.items[i]))
@@ -490,7 +490,7 @@ int builder_finish(struct builder *builder, struct error *err)
             futimens(fd, (struct timespec[]){entry->mtime, entry->mtime}) < 0)
             return fail_errno(err, "cannot unpack /%s", entry->path);
     }
-    return inventory_write(&builder->inventory, NULL, builder->layer, INVENTORY, err);
+    return inventory_write(&builder->inventory, nullptr, builder->layer, INVENTORY, err);
 }
 
 void builder_clear(struct builder *builder)

@@ -10,10 +10,8 @@
 #include "base/tree.h"
 #include "layer/inventory.h"
 
-enum {
-    MAX_ENTRIES = 2000000,
-    MAX_ENTRY_PATH = 4000
-};
+constexpr int MAX_ENTRIES = 2000000;
+constexpr int MAX_ENTRY_PATH = 4000;
 
 struct builder {
     int layer;
@@ -31,7 +29,7 @@ struct builder {
     size_t displacement_count;
 };
 
-/* `layer` is an empty directory; `lower` may be NULL. */
+/* `layer` is an empty directory; `lower` may be null. */
 int builder_begin(struct builder *builder, int layer, const struct tree *lower, struct error *err);
 
 /* Whether a header is that of a file with content, rather than a link, a whiteout or the like. */

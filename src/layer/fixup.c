@@ -33,7 +33,7 @@ static void level_clear(struct level *level)
 
 static bool depends_on_lower(const struct level *level)
 {
-    autofree char *checked = NULL;
+    autofree char *checked = nullptr;
     struct stat st;
 
     for (size_t i = 0; i < level->inventory.count; i++) {
@@ -81,14 +81,14 @@ static int build_fixup(const struct level *level, struct draft *draft, const cha
                        struct error *err)
 {
     autostream struct stream *headers = record_replay(level->layer, &level->inventory, true, err);
-    AUTO(builder) builder = {0};
-    AUTO(tar) tar = {0};
+    AUTO(builder) builder = {};
+    AUTO(tar) tar = {};
     struct archive_entry *header;
     size_t next = 0;
     int more;
 
     if (!headers || builder_begin(&builder, draft->dir, &level->lower, err) < 0 ||
-        tar_open(&tar, headers, NULL, UNKNOWN_SIZE, err) < 0)
+        tar_open(&tar, headers, nullptr, UNKNOWN_SIZE, err) < 0)
         return -1;
     while ((more = tar_next(&tar, &header, err)) > 0)
         if ((header_is_file(header) ? link_next_file(level, &next, &builder, header, err)
@@ -106,12 +106,12 @@ static int hold_fixup(const struct store *store, const struct level *level,
 {
     autofree char *below = strlist_join(stack, " ");
     autofree char *recipe = xasprintf("fixup %s over %s", level->key, below);
-    AUTO(draft) draft = {0};
+    AUTO(draft) draft = {};
     int fixup;
 
     *key = digest_of(recipe, strlen(recipe));
 
-    int missing = item_hold_or_begin(store, LAYERS, key->hex, NULL, &fixup, &draft, err);
+    int missing = item_hold_or_begin(store, LAYERS, key->hex, nullptr, &fixup, &draft, err);
     if (missing <= 0)
         return missing < 0 ? -1 : fixup;
     process_override_own_modes();
@@ -140,7 +140,7 @@ static int stack_layer(const struct store *store, const char *key, struct strlis
     autoclose int fixup = -1;
     struct digest fixup_key;
 
-    *files = (struct image_files){0};
+    *files = (struct image_files){};
     if (open_level(store, &below, &level, err) < 0)
         return -1;
     if (depends_on_lower(&level)) {

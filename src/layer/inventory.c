@@ -23,7 +23,7 @@ struct entry *inventory_add(struct inventory *inventory, enum entry_kind kind, c
 int inventory_write(const struct inventory *inventory, bool (*wanted)(const struct entry *),
                     int layer, const char *name, struct error *err)
 {
-    AUTO(zstd_file) file = {0};
+    AUTO(zstd_file) file = {};
 
     if (zstd_file_create(&file, layer, name, err) < 0)
         return -1;
@@ -65,7 +65,7 @@ int inventory_read(int layer, const char *name, struct inventory *inventory, str
 {
     autoclose int fd = openat(layer, name, O_RDONLY | O_CLOEXEC);
     autostream struct stream *stream = stream_from_zstd(stream_from_pipe(fd));
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (fd < 0)
         return fail_errno(err, "cannot open the layer's %s", name);
@@ -84,7 +84,7 @@ void inventory_clear(struct inventory *inventory)
         free(inventory->items[i]);
     }
     free(inventory->items);
-    *inventory = (struct inventory){0};
+    *inventory = (struct inventory){};
 }
 
 static int by_path_and_place(const void *a, const void *b)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -46,7 +45,7 @@ struct inventory {
 
 /* It takes `path`. An entry keeps its address while the inventory grows. */
 struct entry *inventory_add(struct inventory *inventory, enum entry_kind kind, char *path);
-/* Writes the entries that `wanted` picks, or all if it is NULL. */
+/* Writes the entries that `wanted` picks, or all if it is null. */
 int inventory_write(const struct inventory *inventory, bool (*wanted)(const struct entry *),
                     int layer, const char *name, struct error *err);
 int inventory_read(int layer, const char *name, struct inventory *inventory, struct error *err);

@@ -78,10 +78,10 @@ int layer_import(struct draft *draft, struct stream *blob, uint64_t size, struct
 {
     struct stream *hashed = stream_in_thread(stream_with_digest(blob, key), 2 + 2 * idle_cores());
     autostream struct stream *tar = stream_decompress(hashed, size);
-    AUTO(builder) builder = {0};
+    AUTO(builder) builder = {};
     uint64_t tar_size;
 
-    if (builder_begin(&builder, draft->dir, NULL, err) < 0 ||
+    if (builder_begin(&builder, draft->dir, nullptr, err) < 0 ||
         unpack(&builder, tar, unpacked_limit(size), &tar_size, err) < 0) {
         if (cancelled)
             *cancelled = true;

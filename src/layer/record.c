@@ -142,7 +142,7 @@ struct stream *record_replay(int layer, const struct inventory *inventory, bool 
 
     if (fd < 0) {
         error_set_errno(err, "cannot open the layer's " RECORD);
-        return NULL;
+        return nullptr;
     }
 
     struct replay *replay = xmalloc(sizeof *replay);

@@ -13,10 +13,8 @@
 #include "base/tree.h"
 #include "store/item.h"
 
-enum {
-    LARGE = 2 << 20,
-    COMPARE_STEP = 256 << 10
-};
+constexpr int LARGE = 2 << 20;
+constexpr int COMPARE_STEP = 256 << 10;
 
 /* One of the new layer's files or hard links. */
 struct name {
@@ -132,7 +130,7 @@ static int by_content(const void *a, const void *b)
 static int share_with_layer(struct sharing *sharing, const struct store *store, const char *key)
 {
     autoclose int other = item_hold(store, LAYERS, key);
-    AUTO(inventory) offered = {0};
+    AUTO(inventory) offered = {};
     struct name *end = sharing->files + sharing->file_count;
     struct error ignored;
 
@@ -158,7 +156,7 @@ int share_large_files(const struct store *store, int layer, const struct invento
                       struct error *err)
 {
     AUTO(sharing) sharing = {.layer = layer};
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
 
     for (size_t i = 0; i < inventory->count; i++) {
         const struct entry *entry = inventory->items[i];
@@ -186,7 +184,7 @@ static bool mend_file(int damaged, int good, const struct entry *entry)
     autoclose int file = open(fd_path(damaged).text, O_RDWR | O_CLOEXEC);
     bool mended = file >= 0 && have_same_bytes(good, file);
     if (file >= 0 && !mended) {
-        while (sendfile(file, good, NULL, 1 << 30) > 0)
+        while (sendfile(file, good, nullptr, 1 << 30) > 0)
             continue;
         mended = ftruncate(file, (off_t)entry->size) == 0 && have_same_bytes(good, file);
     }

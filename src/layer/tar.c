@@ -4,12 +4,10 @@
 #include "base/text.h"
 #include "layer/record.h"
 
-enum {
-    BLOCK = 512,
-    /* What a recorded tar may hold besides content: so much, and so much more for each entry. */
-    OVERHEAD_LIMIT = 64 << 20,
-    OVERHEAD_LIMIT_EACH = 16 << 10,
-};
+constexpr int BLOCK = 512;
+/* What a recorded tar may hold besides content: so much, and so much more for each entry. */
+constexpr int OVERHEAD_LIMIT = 64 << 20;
+constexpr int OVERHEAD_LIMIT_EACH = 16 << 10;
 
 static const uint8_t missing_padding[BLOCK];
 
@@ -39,13 +37,12 @@ static int advance(struct tar *tar, struct error *err)
     return more;
 }
 
-static la_ssize_t supply(struct archive *archive, void *context, const void **data)
+static la_ssize_t supply(struct archive *, void *context, const void **data)
 {
     struct tar *tar = context;
     bool had_ended = tar->ended;
     int more = advance(tar, &tar->error);
 
-    (void)archive;
     tar->failed = more < 0;
     if (more > 0) {
         *data = tar->chunk->data;
@@ -56,12 +53,11 @@ static la_ssize_t supply(struct archive *archive, void *context, const void **da
     return more < 0 || had_ended ? more : (la_ssize_t)(-tar->size % BLOCK);
 }
 
-static la_int64_t skip(struct archive *archive, void *context, la_int64_t size)
+static la_int64_t skip(struct archive *, void *context, la_int64_t size)
 {
     struct tar *tar = context;
     uint64_t skipped = tar->source->skip(tar->source, (uint64_t)size);
 
-    (void)archive;
     tar->size += skipped;
     return (la_int64_t)skipped;
 }
@@ -83,8 +79,8 @@ int tar_open(struct tar *tar, struct stream *source, struct zstd_file *record, u
     *tar = (struct tar){archive_read_new(), source, record, size_limit};
     archive_read_support_format_tar(tar->archive);
     archive_read_support_format_empty(tar->archive);
-    if (archive_read_open2(tar->archive, tar, NULL, supply, source->skip && !record ? skip : NULL,
-                           NULL) != ARCHIVE_OK)
+    if (archive_read_open2(tar->archive, tar, nullptr, supply,
+                           source->skip && !record ? skip : nullptr, nullptr) != ARCHIVE_OK)
         return report(tar, err);
     return 0;
 }

@@ -3,7 +3,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <stdbool.h>
 
 #include "stream/stream.h"
 #include "stream/zstd.h"
@@ -11,7 +10,7 @@
 struct tar {
     struct archive *archive;
     struct stream *source;
-    struct zstd_file *record; /* or NULL */
+    struct zstd_file *record; /* or null */
     uint64_t size_limit;
     uint64_t size;         /* so far */
     uint64_t headers;      /* so far */

@@ -9,9 +9,7 @@
 #include "layer/writers.h"
 #include "stream/threads.h"
 
-enum {
-    PREALLOCATE_FROM = 1 << 20
-};
+constexpr int PREALLOCATE_FROM = 1 << 20;
 
 /* Blocks taken in one go are faster to fill, and a file that cannot fit is refused at once. */
 static int reserve(int fd, struct archive_entry *header, const struct entry *entry)
@@ -73,8 +71,8 @@ static int unpack_entries(struct builder *builder, struct tar *tar, struct write
 int unpack(struct builder *builder, struct stream *source, uint64_t size_limit, uint64_t *size,
            struct error *err)
 {
-    AUTO(zstd_file) record = {0};
-    AUTO(tar) tar = {0};
+    AUTO(zstd_file) record = {};
+    AUTO(tar) tar = {};
     struct error later;
 
     if (zstd_file_create(&record, builder->layer, RECORD, err) < 0 ||

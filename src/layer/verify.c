@@ -28,7 +28,7 @@ static const char *check_content(int found, const struct entry *entry)
     }
     if (left > 0)
         return "it cannot be read";
-    return checksum == entry->checksum ? NULL : "its content has changed";
+    return checksum == entry->checksum ? nullptr : "its content has changed";
 }
 
 static bool has_kind(const struct entry *entry, const struct stat *st)
@@ -40,7 +40,7 @@ static bool has_kind(const struct entry *entry, const struct stat *st)
     return is_whiteout(st) == (entry->kind == ENTRY_WHITEOUT);
 }
 
-/* What is wrong with an entry, or NULL. */
+/* What is wrong with an entry, or null. */
 static const char *check_entry(int layer, const struct entry *entry)
 {
     autoclose int fd = entry_open(layer, entry, O_PATH);
@@ -53,14 +53,14 @@ static const char *check_entry(int layer, const struct entry *entry)
     if (entry->kind == ENTRY_SYMLINK) {
         autofree char *target = link_read(fd, "");
         bool same = target && checksum_of_piece(target, strlen(target), 0) == entry->checksum;
-        return same ? NULL : "its target has changed";
+        return same ? nullptr : "its target has changed";
     }
     if (entry->kind == ENTRY_HARD_LINK || entry->kind == ENTRY_WHITEOUT)
-        return NULL;
+        return nullptr;
     if ((st.st_mode & 07777) != entry->mode)
         return "its mode has changed";
     if (!entry_is_file(entry))
-        return NULL;
+        return nullptr;
     return (uint64_t)st.st_size == entry->size ? check_content(fd, entry) : "its size has changed";
 }
 
@@ -74,7 +74,7 @@ static void find_strays(int layer, const char *path, const struct strlist *known
 {
     autofree char *in_layer = path_join(TREE, path);
     autoclose int dir = open_without_links(layer, in_layer, O_PATH | O_DIRECTORY, 0);
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct error ignored; /* check_entry() reports it */
 
     directory_list(dir, ".", &names, &ignored);
@@ -88,11 +88,11 @@ static void find_strays(int layer, const char *path, const struct strlist *known
 
 static void check_files(int layer, const struct inventory *inventory, struct strlist *problems)
 {
-    AUTO(strlist) known = {0};
+    AUTO(strlist) known = {};
 
     for (size_t i = 0; i < inventory->count; i++) {
         const struct entry *entry = inventory->items[i];
-        const char *problem = entry->kind == ENTRY_VOID ? NULL : check_entry(layer, entry);
+        const char *problem = entry->kind == ENTRY_VOID ? nullptr : check_entry(layer, entry);
 
         if (problem)
             strlist_adopt(problems, xasprintf("/%s: %s", entry->path, problem));
@@ -108,7 +108,7 @@ static void check_files(int layer, const struct inventory *inventory, struct str
 
 static int verify(int layer, struct strlist *problems, struct digest *diff_id, struct error *err)
 {
-    AUTO(inventory) inventory = {0};
+    AUTO(inventory) inventory = {};
     struct layer_facts facts;
     size_t known = problems->count;
 
@@ -124,7 +124,7 @@ static int verify(int layer, struct strlist *problems, struct digest *diff_id, s
         return -1;
 
     autostream struct stream *hashed = stream_with_digest(stream_in_thread(tar, 4), diff_id);
-    return stream_read_all(hashed, UNKNOWN_SIZE, NULL, err);
+    return stream_read_all(hashed, UNKNOWN_SIZE, nullptr, err);
 }
 
 void layer_verify(int layer, struct strlist *problems, struct digest *diff_id)
@@ -138,13 +138,13 @@ void layer_verify(int layer, struct strlist *problems, struct digest *diff_id)
 
 void layers_mark_mended(const struct store *store, const char *except)
 {
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
     struct error ignored;
 
     directory_list(store->dir, LAYERS, &keys, &ignored);
     for (size_t i = 0; i < keys.count; i++) {
         autoclose int layer = item_hold_unchecked(store, LAYERS, keys.items[i]);
-        AUTO(strlist) problems = {0};
+        AUTO(strlist) problems = {};
         struct digest diff_id;
 
         if (layer < 0 || item_is_marked(layer) || equal(keys.items[i], except))

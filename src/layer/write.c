@@ -6,7 +6,6 @@
 #include "layer/write.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <sys/uio.h>
 #include <time.h>
 
@@ -14,11 +13,10 @@
 #define RWF_DONTCACHE 0x80 /* Linux 6.14; ext4 has it from 6.17 */
 #endif
 
-enum {
-    UNCACHED_FROM = 32 << 10, /* below that, starting the disk costs more than the pages */
-    SAMPLE_BYTES = 16 << 20,
-    SLOW_NANOSECONDS_A_BYTE = 1,
-};
+constexpr int UNCACHED_FROM =
+    32 << 10; /* below that, starting the disk costs more than the pages */
+constexpr int SAMPLE_BYTES = 16 << 20;
+constexpr int SLOW_NANOSECONDS_A_BYTE = 1;
 
 static _Atomic enum {
     CACHED,
@@ -27,7 +25,7 @@ static _Atomic enum {
 } manner;
 static _Atomic uint64_t sampled_bytes, sampled_nanoseconds;
 
-static uint64_t thread_nanoseconds(void)
+static uint64_t thread_nanoseconds()
 {
     struct timespec now;
 

@@ -6,13 +6,11 @@
 #include "stream/crc.h"
 #include "stream/threads.h"
 
-enum {
-    MAX_TASKS = 512, /* each may keep a file open */
-    MAX_QUEUED_BYTES = 48 << 20,
-    /* Waking a thread costs more than writing a small file, so they are woken for this much. */
-    BATCH_TASKS = 16,
-    BATCH_BYTES = 256 << 10,
-};
+constexpr int MAX_TASKS = 512; /* each may keep a file open */
+constexpr int MAX_QUEUED_BYTES = 48 << 20;
+/* Waking a thread costs more than writing a small file, so they are woken for this much. */
+constexpr int BATCH_TASKS = 16;
+constexpr int BATCH_BYTES = 256 << 10;
 
 struct open_file {
     int fd;
@@ -95,7 +93,7 @@ static void *work(void *argument)
     for (size_t count; (count = take_batch(argument, batch)) > 0;)
         for (size_t i = 0; i < count; i++)
             perform(argument, batch[i]);
-    return NULL;
+    return nullptr;
 }
 
 static void submit(struct writers *writers, struct task task)
@@ -160,7 +158,7 @@ int writers_finish(struct writers *writers, struct error *err)
     pthread_mutex_unlock(&writers->lock);
     pthread_cond_broadcast(&writers->has_work);
     for (unsigned i = 0; i < writers->thread_count; i++)
-        pthread_join(writers->threads[i], NULL);
+        pthread_join(writers->threads[i], nullptr);
 
     int result = writers->failed ? (*err = writers->error, -1) : 0;
     free(writers);

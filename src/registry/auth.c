@@ -11,7 +11,7 @@
 /* Takes a token or a quoted string off the front of *text. */
 static char *take_value(const char **text)
 {
-    struct buffer value = {0};
+    struct buffer value = {};
     const char *c = *text;
 
     if (*c != '"') {
@@ -32,7 +32,7 @@ static char **field_named(struct challenge *challenge, const char *name)
         return &challenge->realm;
     if (strcasecmp(name, "service") == 0)
         return &challenge->service;
-    return strcasecmp(name, "scope") == 0 ? &challenge->scope : NULL;
+    return strcasecmp(name, "scope") == 0 ? &challenge->scope : nullptr;
 }
 
 void challenge_parse(const char *header, struct challenge *challenge)
@@ -66,7 +66,7 @@ void challenge_clear(struct challenge *challenge)
     free(challenge->realm);
     free(challenge->service);
     free(challenge->scope);
-    *challenge = (struct challenge){0};
+    *challenge = (struct challenge){};
 }
 
 static char *basic(const struct credentials *credentials)
@@ -79,7 +79,7 @@ static char *basic(const struct credentials *credentials)
 static void add_parameters(struct buffer *query, const struct challenge *challenge,
                            const char *repository)
 {
-    AUTO(strlist) scopes = {0};
+    AUTO(strlist) scopes = {};
 
     if (challenge->service)
         url_add_parameter(query, "service", challenge->service);
@@ -95,8 +95,8 @@ static int ask_for_token(const struct challenge *challenge, const struct credent
                          struct http_response *response, struct error *err)
 {
     struct http_request request = {challenge->realm};
-    autofree char *authorization = NULL;
-    AUTO(buffer) query = {0};
+    autofree char *authorization = nullptr;
+    AUTO(buffer) query = {};
 
     if (equal(credentials->user, TOKEN_USER)) {
         url_add_parameter(&query, "grant_type", "refresh_token");
@@ -120,14 +120,14 @@ static char *bearer(const struct challenge *challenge, const struct credentials 
                     const char *repository, struct http_client *client, struct error *err)
 {
     autofree char *host = url_host(challenge->realm);
-    AUTO(http_response) response = {0};
+    AUTO(http_response) response = {};
 
     if (ask_for_token(challenge, credentials, repository, client, &response, err) < 0)
-        return NULL;
+        return nullptr;
     if (response.status != 200) {
         error_set(err, response.status == 429 || response.status >= 500 ? EAGAIN : EACCES,
                   "the token server %s answered %ld", host, response.status);
-        return NULL;
+        return nullptr;
     }
 
     autojson json_object *answer =
@@ -137,7 +137,7 @@ static char *bearer(const struct challenge *challenge, const struct credentials 
         token = json_get_string(answer, "access_token");
     if (answer && is_empty(token))
         error_set(err, EACCES, "the token server %s gave no token", host);
-    return is_empty(token) ? NULL : xasprintf("Bearer %s", token);
+    return is_empty(token) ? nullptr : xasprintf("Bearer %s", token);
 }
 
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
@@ -154,5 +154,5 @@ char *challenge_answer(const struct challenge *challenge, const struct credentia
         error_set(err, EPERM, "its token server %s does not use TLS", challenge->realm);
     else
         return bearer(challenge, credentials, repository, client, err);
-    return NULL;
+    return nullptr;
 }

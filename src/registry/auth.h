@@ -10,7 +10,7 @@ struct challenge {
         CHALLENGE_BASIC,
         CHALLENGE_BEARER
     } scheme;
-    char *realm, *service, *scope; /* each may be NULL */
+    char *realm, *service, *scope; /* each may be null */
 };
 
 /* Reads WWW-Authenticate (RFC 9110, 11.6.1). Of several challenges, Bearer wins. */
@@ -18,7 +18,7 @@ void challenge_parse(const char *header, struct challenge *challenge);
 void challenge_clear(struct challenge *challenge);
 
 /* Returns the value for the Authorization header; EACCES if the login is refused or missing.
- * `repository` may be NULL. A token server without TLS is refused unless `allow_plain`. */
+ * `repository` may be null. A token server without TLS is refused unless `allow_plain`. */
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
                        const char *repository, bool allow_plain, struct http_client *client,
                        struct error *err);

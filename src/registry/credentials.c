@@ -12,10 +12,8 @@
 #include "registry/settings.h"
 #include "store/reference.h"
 
-enum {
-    MAX_FILE = 4 << 20,
-    HELPER_SECONDS = 300 /* it may be asking for a passphrase */
-};
+constexpr int MAX_FILE = 4 << 20;
+constexpr int HELPER_SECONDS = 300; /* it may be asking for a passphrase */
 
 /* The key under which Docker keeps a registry's login. */
 static const char *server_name(const char *registry)
@@ -27,9 +25,9 @@ static void list_files(struct strlist *paths)
 {
     const char *chosen = getenv("REGISTRY_AUTH_FILE"), *runtime = getenv("XDG_RUNTIME_DIR");
     char *candidates[] = {
-        is_empty(chosen) ? NULL : xstrdup(chosen),
+        is_empty(chosen) ? nullptr : xstrdup(chosen),
         docker_config_path("config.json"),
-        is_empty(runtime) ? NULL : path_join(runtime, "containers/auth.json"),
+        is_empty(runtime) ? nullptr : path_join(runtime, "containers/auth.json"),
         user_config_path("containers/auth.json"),
     };
 
@@ -41,22 +39,22 @@ static void list_files(struct strlist *paths)
 /* A file that is absent or blank reads as {}. */
 static json_object *read_file(const char *path, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
 
     if (file_read(AT_FDCWD, path, MAX_FILE, &text, err) < 0)
-        return err->code == ENOENT ? json_object_new_object() : NULL;
+        return err->code == ENOENT ? json_object_new_object() : nullptr;
     if (strspn(text.data, " \t\r\n") == text.size)
         return json_object_new_object();
 
     autojson json_object *file = json_parse(text.data, text.size, path, err);
     if (json_object_is_type(file, json_type_array))
         error_set(err, EINVAL, "%s is not a JSON object", path);
-    return json_object_is_type(file, json_type_object) ? take_pointer(file) : NULL;
+    return json_object_is_type(file, json_type_object) ? take_pointer(file) : nullptr;
 }
 
 static int write_file(const char *path, json_object *file, struct error *err)
 {
-    autofree char *real = realpath(path, NULL); /* it may be a link into somebody's dotfiles */
+    autofree char *real = realpath(path, nullptr); /* it may be a link into somebody's dotfiles */
     autofree char *folder = path_parent(path), *text = xasprintf("%s\n", json_pretty(file));
 
     if (*folder && make_directories(AT_FDCWD, folder, 0700, err) < 0)
@@ -70,7 +68,7 @@ static size_t key_fit(const char *key, const char *registry, const char *reposit
 {
     autofree char *host = registry_canonical_name(key);
     autofree char *scope = path_clean(strstr(key, "://") ? "" : key + strcspn(key, "/"));
-    const char *rest = repository ? after_prefix(repository, scope) : NULL;
+    const char *rest = repository ? after_prefix(repository, scope) : nullptr;
 
     if (!equal(host, registry))
         return 0;
@@ -83,11 +81,11 @@ static const char *best_key(json_object *file, const char *section, const char *
                             const char *repository)
 {
     json_object *entries = json_get(file, section, json_type_object);
-    const char *best = NULL;
+    const char *best = nullptr;
     size_t best_fit = 0;
 
     if (!entries)
-        return NULL;
+        return nullptr;
     json_object_object_foreach (entries, key, value) {
         size_t fit = value ? key_fit(key, registry, repository) : 0;
         if (fit > best_fit) {
@@ -100,11 +98,11 @@ static const char *best_key(json_object *file, const char *section, const char *
 
 static const char *helper_for(json_object *file, const char *registry)
 {
-    const char *key = best_key(file, "credHelpers", registry, NULL);
+    const char *key = best_key(file, "credHelpers", registry, nullptr);
     const char *helper = key ? json_get_string(json_get(file, "credHelpers", json_type_object), key)
                              : json_get_string(file, "credsStore");
 
-    return is_empty(helper) ? NULL : helper;
+    return is_empty(helper) ? nullptr : helper;
 }
 
 /* Returns 1, or 0 if the helper has no such login, or -1. */
@@ -116,7 +114,7 @@ static int run_helper(const char *helper, const char *action, const char *input,
     if (strchr(helper, '/'))
         return fail(err, EINVAL, "'%s' is not the name of a credential helper", helper);
 
-    int status = process_capture((const char *[]){program, action, NULL}, input, HELPER_SECONDS,
+    int status = process_capture((const char *[]){program, action, nullptr}, input, HELPER_SECONDS,
                                  output, err);
     if (status <= 0)
         return status < 0 ? -1 : 1;
@@ -134,7 +132,7 @@ static void set_credentials(struct credentials *credentials, const char *user, c
 static int ask_helper(const char *helper, const char *registry, struct credentials *credentials,
                       struct error *err)
 {
-    AUTO(buffer) output = {0};
+    AUTO(buffer) output = {};
     int found = run_helper(helper, "get", server_name(registry), &output, err);
 
     if (found <= 0)
@@ -176,7 +174,7 @@ static int find_in_file(const char *path, const char *registry, const char *repo
     const char *helper = helper_for(file, registry);
     const char *key = best_key(file, "auths", registry, repository);
     json_object *entry =
-        key ? json_get(json_get(file, "auths", json_type_object), key, json_type_object) : NULL;
+        key ? json_get(json_get(file, "auths", json_type_object), key, json_type_object) : nullptr;
     const char *token = json_get_string(entry, "identitytoken");
     const char *encoded = json_get_string(entry, "auth");
     int result = !file ? -1 : helper ? ask_helper(helper, registry, credentials, err) : 0;
@@ -197,7 +195,7 @@ static int find_in_file(const char *path, const char *registry, const char *repo
 int credentials_find(const char *registry, const char *repository, struct credentials *credentials,
                      struct error *err)
 {
-    AUTO(strlist) paths = {0};
+    AUTO(strlist) paths = {};
     struct error problem;
     int result = 0;
 
@@ -221,7 +219,7 @@ static int give_to_helper(const char *helper, const char *registry,
                           const struct credentials *credentials, struct error *err)
 {
     autojson json_object *login = json_object_new_object();
-    AUTO(buffer) output = {0};
+    AUTO(buffer) output = {};
 
     json_set_string(login, "ServerURL", server_name(registry));
     json_set_string(login, "Username", credentials->user);
@@ -232,16 +230,16 @@ static int give_to_helper(const char *helper, const char *registry,
 char *credentials_save(const char *registry, const struct credentials *credentials,
                        struct error *err)
 {
-    AUTO(strlist) paths = {0};
+    AUTO(strlist) paths = {};
 
     list_files(&paths);
     if (paths.count == 0)
-        return error_set(err, ENOENT, "there is no HOME to keep the login in"), NULL;
+        return error_set(err, ENOENT, "there is no HOME to keep the login in"), nullptr;
 
     autojson json_object *file = read_file(paths.items[0], err);
     const char *helper = helper_for(file, registry);
     if (!file || (helper && give_to_helper(helper, registry, credentials, err) < 0))
-        return NULL;
+        return nullptr;
 
     json_object *entry = json_object_new_object();
     autofree char *encoded = credentials_encode(credentials);
@@ -251,7 +249,7 @@ char *credentials_save(const char *registry, const struct credentials *credentia
         json_object_object_add(file, "auths", json_object_new_object());
     json_object_object_add(json_get(file, "auths", json_type_object), server_name(registry), entry);
     if (write_file(paths.items[0], file, err) < 0)
-        return NULL;
+        return nullptr;
     return helper ? xasprintf("with docker-credential-%s", helper)
                   : xasprintf("unencrypted in %s", paths.items[0]);
 }
@@ -260,21 +258,21 @@ static int erase_from_file(const char *path, const char *registry, struct error 
 {
     autojson json_object *file = read_file(path, err);
     const char *helper = helper_for(file, registry);
-    AUTO(credentials) held = {0};
-    AUTO(buffer) output = {0};
+    AUTO(credentials) held = {};
+    AUTO(buffer) output = {};
     bool changed = false;
 
     if (!file || (helper && ask_helper(helper, registry, &held, err) < 0) ||
         (held.user && run_helper(helper, "erase", server_name(registry), &output, err) < 0))
         return -1;
-    for (const char *key; (key = best_key(file, "auths", registry, NULL)); changed = true)
+    for (const char *key; (key = best_key(file, "auths", registry, nullptr)); changed = true)
         json_object_object_del(json_get(file, "auths", json_type_object), key);
     return changed && write_file(path, file, err) < 0 ? -1 : changed || held.user;
 }
 
 int credentials_erase(const char *registry, struct error *err)
 {
-    AUTO(strlist) paths = {0};
+    AUTO(strlist) paths = {};
     int any = 0;
 
     list_files(&paths);

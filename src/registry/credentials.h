@@ -4,13 +4,13 @@
 #include "base/error.h"
 
 struct credentials {
-    char *user; /* NULL for none; TOKEN_USER if the secret is an OAuth refresh token */
+    char *user; /* Null for none; TOKEN_USER if the secret is an OAuth refresh token */
     char *secret;
 };
 
 #define TOKEN_USER "<token>"
 
-/* Finding none is no failure. `repository` (may be NULL) picks among Podman's scoped logins. */
+/* Finding none is no failure. `repository` (may be null) picks among Podman's scoped logins. */
 int credentials_find(const char *registry, const char *repository, struct credentials *credentials,
                      struct error *err);
 /* Saves a login where Docker would, and returns a description of the place. */

@@ -11,13 +11,11 @@
 #include "base/cleanup.h"
 #include "stream/threads.h"
 
-enum {
-    PART_CHUNKS = 8,
-    MAX_CONNECTIONS = 12,
-    MAX_PARTS = 16,
-    PATIENCE_MILLISECONDS = 4,
-    RING_SIZE = (MAX_PARTS + 1) * PART_CHUNKS,
-};
+constexpr int PART_CHUNKS = 8;
+constexpr int MAX_CONNECTIONS = 12;
+constexpr int MAX_PARTS = 16;
+constexpr int PATIENCE_MILLISECONDS = 4;
+constexpr int RING_SIZE = (MAX_PARTS + 1) * PART_CHUNKS;
 
 static struct budget parts_in_flight = BUDGET_INITIALIZER;
 
@@ -146,7 +144,7 @@ static bool receive(void *context, const struct http_response *response, const u
 static int fetch_part(struct part *part, struct attempts *attempts, struct error *err)
 {
     struct download *download = part->download;
-    AUTO(http_response) response = {0};
+    AUTO(http_response) response = {};
     char range[48];
     struct http_request request = {
         .cancelled = {&download->stopped, download->transfer->cancelled},
@@ -158,7 +156,7 @@ static int fetch_part(struct part *part, struct attempts *attempts, struct error
         uint64_t start = part->next;
 
         snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, start, part->end - 1);
-        request.range = start > 0 || part->end < download->transfer->blob.size ? range : NULL;
+        request.range = start > 0 || part->end < download->transfer->blob.size ? range : nullptr;
         part->answered = false;
 
         int tried =
@@ -180,7 +178,7 @@ static int fetch_part(struct part *part, struct attempts *attempts, struct error
     }
 }
 
-/* `error` may be NULL. */
+/* `error` may be null. */
 static void stop(struct download *download, const struct error *error)
 {
     pthread_mutex_lock(&download->lock);
@@ -196,13 +194,13 @@ static void stop(struct download *download, const struct error *error)
 static void *work(void *argument)
 {
     struct download *download = argument;
-    AUTO(attempts) attempts = {0};
+    AUTO(attempts) attempts = {};
     struct error error;
 
     for (struct part part; claim_part(download, &part); chunk_release(part.filling))
         if (fetch_part(&part, &attempts, &error) < 0)
             stop(download, &error);
-    return NULL;
+    return nullptr;
 }
 
 static int read_download(struct stream *stream, struct chunk **chunk, struct error *err)
@@ -238,9 +236,9 @@ static void close_download(struct stream *stream)
 
     /* After the last byte, the connections end by themselves, and can be used again. */
     if (download->read < download->transfer->blob.size)
-        stop(download, NULL);
+        stop(download, nullptr);
     for (unsigned i = 0; i < download->thread_count; i++)
-        pthread_join(download->threads[i], NULL);
+        pthread_join(download->threads[i], nullptr);
     for (size_t i = 0; i < RING_SIZE; i++)
         chunk_release(download->ring[i].chunk);
     free(download->path);

@@ -10,10 +10,8 @@
 #include "base/text.h"
 #include "store/image.h"
 
-enum {
-    RECEIVE_BUFFER = 512 << 10,
-    MAX_CHALLENGE = 16 << 10
-};
+constexpr int RECEIVE_BUFFER = 512 << 10;
+constexpr int MAX_CHALLENGE = 16 << 10;
 
 struct exchange {
     const struct http_request *request;
@@ -35,7 +33,7 @@ static void exchange_clear(struct exchange *exchange)
 char *url_host(const char *url)
 {
     CURLU *parsed = must_allocate(curl_url());
-    char *host = NULL, *port = NULL;
+    char *host = nullptr, *port = nullptr;
 
     if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK) {
         curl_url_get(parsed, CURLUPART_HOST, &host, 0);
@@ -56,7 +54,7 @@ bool url_is_https(const char *url)
 
 void url_add_parameter(struct buffer *query, const char *name, const char *value)
 {
-    char *escaped = must_allocate(curl_easy_escape(NULL, value, 0));
+    char *escaped = must_allocate(curl_easy_escape(nullptr, value, 0));
     bool first = query->size == 0 || query->data[query->size - 1] == '?';
 
     buffer_printf(query, "%s%s=%s", first ? "" : "&", name, escaped);
@@ -74,7 +72,7 @@ void http_client_clear(struct http_client *client)
     for (size_t i = 0; i < client->idle_count; i++)
         curl_easy_cleanup(client->idle[i]);
     free(client->idle);
-    *client = (struct http_client){0};
+    *client = (struct http_client){};
 }
 
 void http_response_clear(struct http_response *response)
@@ -82,7 +80,7 @@ void http_response_clear(struct http_response *response)
     free(response->location);
     free(response->challenge);
     buffer_clear(&response->body);
-    *response = (struct http_response){0};
+    *response = (struct http_response){};
 }
 
 bool http_is_cancelled(const struct http_request *request)
@@ -93,7 +91,7 @@ bool http_is_cancelled(const struct http_request *request)
 
 static char *header_value(char *line, const char *name)
 {
-    return strncasecmp(line, name, strlen(name)) == 0 ? trim(line + strlen(name)) : NULL;
+    return strncasecmp(line, name, strlen(name)) == 0 ? trim(line + strlen(name)) : nullptr;
 }
 
 static size_t on_header(char *data, size_t one, size_t size, void *context)
@@ -110,7 +108,7 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
         response->challenge = xasprintf("%.*s%s%s", MAX_CHALLENGE, earlier ? earlier : "",
                                         earlier ? ", " : "", value);
     } else if ((value = header_value(line, "Content-Range:"))) {
-        response->range_start = strtoull(value + strcspn(value, "0123456789"), NULL, 10);
+        response->range_start = strtoull(value + strcspn(value, "0123456789"), nullptr, 10);
     }
     return size;
 }
@@ -129,25 +127,22 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return exchange->sink_is_done || exchange->too_large ? 0 : size;
 }
 
-static int on_tick(void *context, curl_off_t total, curl_off_t now, curl_off_t up_total,
-                   curl_off_t up_now)
+static int on_tick(void *context, curl_off_t, curl_off_t, curl_off_t, curl_off_t)
 {
     const struct exchange *exchange = context;
 
-    (void)total, (void)now, (void)up_total, (void)up_now;
     return http_is_cancelled(exchange->request) ||
            clock_now() - exchange->last_heard > exchange->stall_seconds;
 }
 
 /* A private CA is trusted beside the system's, not in their place. */
-static CURLcode add_authorities(CURL *curl, void *ssl_context, void *context)
+static CURLcode add_authorities(CURL *, void *ssl_context, void *context)
 {
     const struct strlist *paths = context;
 
-    (void)curl;
     for (size_t i = 0; i < paths->count; i++)
         if (ends_with(paths->items[i], ".crt"))
-            SSL_CTX_load_verify_locations(ssl_context, paths->items[i], NULL);
+            SSL_CTX_load_verify_locations(ssl_context, paths->items[i], nullptr);
     return CURLE_OK;
 }
 
@@ -187,7 +182,7 @@ static void set_up_tls(struct exchange *exchange, const struct registry_settings
 
 static void add_header(struct exchange *exchange, const char *name, const char *value)
 {
-    autofree char *line = value ? xasprintf("%s: %s", name, value) : NULL;
+    autofree char *line = value ? xasprintf("%s: %s", name, value) : nullptr;
 
     if (line)
         exchange->headers = must_allocate(curl_slist_append(exchange->headers, line));
@@ -266,7 +261,7 @@ static int explain(const struct exchange *exchange, CURLcode code, const char *h
 static CURL *take_handle(struct http_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    CURL *curl = client->idle_count > 0 ? client->idle[--client->idle_count] : NULL;
+    CURL *curl = client->idle_count > 0 ? client->idle[--client->idle_count] : nullptr;
     pthread_mutex_unlock(&client->lock);
     return curl ? curl : must_allocate(curl_easy_init());
 }
@@ -284,7 +279,7 @@ int http_send(struct http_client *client, const struct http_request *request,
 {
     autofree char *host = url_host(request->url);
     curl_off_t retry_after = 0;
-    char *location = NULL;
+    char *location = nullptr;
 
     http_response_clear(response);
     if (!*host || (!url_is_https(request->url) && strncasecmp(request->url, "http://", 7) != 0))
@@ -304,7 +299,7 @@ int http_send(struct http_client *client, const struct http_request *request,
     int result = code && !exchange.sink_is_done ? explain(&exchange, code, host, err) : 0;
     curl_easy_getinfo(exchange.curl, CURLINFO_REDIRECT_URL, &location);
     curl_easy_getinfo(exchange.curl, CURLINFO_RETRY_AFTER, &retry_after);
-    response->location = location ? xstrdup(location) : NULL;
+    response->location = location ? xstrdup(location) : nullptr;
     response->retry_after = (long)retry_after;
     return_handle(client, exchange.curl);
     return result;

@@ -27,9 +27,9 @@ struct http_response {
 
 struct http_request {
     const char *url;
-    const char *authorization, *accept, *range; /* each may be NULL */
+    const char *authorization, *accept, *range; /* each may be null */
     const char *form;                           /* makes it a POST */
-    const atomic_bool *cancelled[2];            /* either may be NULL */
+    const atomic_bool *cancelled[2];            /* either may be null */
     /* Takes the body of a 200 or 206, if it is set. Returning false ends the request, as a
      * success. */
     bool (*sink)(void *context, const struct http_response *response, const uint8_t *data,

@@ -27,13 +27,12 @@ static int read_document(struct blob_source *source, const struct descriptor *bl
         xasprintf("%s/" DIGEST_PREFIX "%s", is_manifest ? "manifests" : "blobs", blob->digest.hex);
 
     return registry_get(&((struct remote *)source)->registry, path,
-                        is_manifest ? MANIFEST_TYPES : NULL, out, err);
+                        is_manifest ? MANIFEST_TYPES : nullptr, out, err);
 }
 
 static struct stream *open_layer(struct blob_source *source, struct transfer *transfer,
-                                 struct error *err)
+                                 struct error *)
 {
-    (void)err;
     return stream_from_registry(&((struct remote *)source)->registry, transfer);
 }
 
@@ -42,7 +41,7 @@ static int pull_from(struct import *import, struct remote *remote, const struct 
 {
     autofree char *path = xasprintf("manifests/%s", name->version);
     struct reference names[] = {*name, *name};
-    AUTO(buffer) document = {0};
+    AUTO(buffer) document = {};
     struct digest expected;
 
     if (registry_get(&remote->registry, path, MANIFEST_TYPES, &document, err) < 0) {
@@ -62,8 +61,8 @@ int pull_image(struct import *import, const struct registry_settings *settings,
                const struct reference *name, struct image *image, struct digest *digest,
                struct error *err)
 {
-    AUTO(strlist) addresses = {0};
-    struct error from_mirror = {0};
+    AUTO(strlist) addresses = {};
+    struct error from_mirror = {};
 
     settings_mirrors(settings, name->registry, &addresses);
     strlist_add(&addresses, name->registry);

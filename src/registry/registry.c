@@ -9,11 +9,9 @@
 #include "registry/auth.h"
 #include "store/reference.h"
 
-enum {
-    MAX_REDIRECTS = 10,
-    MAX_FAILURES = 8,      /* in a row; the waits between them add up to 25 s */
-    MAX_RETRY_AFTER = 120, /* seconds */
-};
+constexpr int MAX_REDIRECTS = 10;
+constexpr int MAX_FAILURES = 8;      /* in a row; the waits between them add up to 25 s */
+constexpr int MAX_RETRY_AFTER = 120; /* seconds */
 
 #define FIRST_WAIT 0.2
 
@@ -22,7 +20,7 @@ void registry_open(struct registry *registry, const struct registry_settings *se
 {
     *registry = (struct registry){
         .name = registry_canonical_name(address),
-        .repository = repository ? xstrdup(repository) : NULL,
+        .repository = repository ? xstrdup(repository) : nullptr,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     http_client_init(&registry->http, settings);
@@ -72,14 +70,14 @@ static bool is_own_url(const struct registry *registry, const char *url)
 static char *current_authorization(struct registry *registry)
 {
     pthread_mutex_lock(&registry->lock);
-    char *copy = registry->authorization ? xstrdup(registry->authorization) : NULL;
+    char *copy = registry->authorization ? xstrdup(registry->authorization) : nullptr;
     pthread_mutex_unlock(&registry->lock);
     return copy;
 }
 
 static int authorise(struct registry *registry, const char *header, struct error *err)
 {
-    AUTO(challenge) challenge = {0};
+    AUTO(challenge) challenge = {};
 
     /* A broken helper or file must not stand in the way of a public image. */
     if (!registry->credentials_known &&
@@ -132,7 +130,7 @@ static int explain_status(struct registry *registry, const char *url,
     autojson json_object *body = json_parse(response->body.data, response->body.size, "", err);
     json_object *errors = json_get(body, "errors", json_type_array);
     const char *message = json_get_string(
-        json_length(errors) ? json_object_array_get_idx(errors, 0) : NULL, "message");
+        json_length(errors) ? json_object_array_get_idx(errors, 0) : nullptr, "message");
     autofree char *host = url_host(url);
     long status = response->status;
     bool denied = status == 401 || status == 403, own = is_own_url(registry, url);
@@ -167,7 +165,7 @@ static int follow(struct registry *registry, const char *path, struct http_reque
 
     for (unsigned redirects = 0;;) {
         bool own = is_own_url(registry, url);
-        autofree char *authorization = own ? current_authorization(registry) : NULL;
+        autofree char *authorization = own ? current_authorization(registry) : nullptr;
 
         request.url = url;
         request.authorization = authorization;
@@ -252,8 +250,8 @@ int registry_get(struct registry *registry, const char *path, const char *accept
                  struct buffer *out, struct error *err)
 {
     struct http_request request = {.accept = accept};
-    AUTO(http_response) response = {0};
-    AUTO(attempts) attempts = {0};
+    AUTO(http_response) response = {};
+    AUTO(attempts) attempts = {};
 
     while (registry_try(registry, path, request, &attempts, &response, err) < 0)
         if (!registry_should_retry(registry, &request, &response, &attempts, err))
@@ -265,10 +263,10 @@ int registry_get(struct registry *registry, const char *path, const char *accept
 int registry_check_login(struct registry *registry, struct credentials *credentials,
                          struct error *err)
 {
-    AUTO(buffer) ignored = {0};
+    AUTO(buffer) ignored = {};
 
     registry->credentials = *credentials;
     registry->credentials_known = true;
-    *credentials = (struct credentials){0};
-    return registry_get(registry, "", NULL, &ignored, err);
+    *credentials = (struct credentials){};
+    return registry_get(registry, "", nullptr, &ignored, err);
 }

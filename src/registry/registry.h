@@ -9,7 +9,7 @@ struct registry {
     char *name;       /* HOST[:PORT], or docker.io */
     char *url;        /* what stands before /v2/ */
     char *other_url;  /* the same with the other scheme, while that is still worth a try */
-    char *repository; /* NULL for a login */
+    char *repository; /* Null for a login */
     atomic_bool reached;
 
     pthread_mutex_t lock; /* for the rest */
@@ -24,7 +24,7 @@ void registry_open(struct registry *registry, const struct registry_settings *se
                    const char *address, const char *repository);
 void registry_clear(struct registry *registry);
 
-/* What carries over from one try of a request to the next. It starts as {0}. */
+/* What carries over from one try of a request to the next. It starts as {}. */
 struct attempts {
     unsigned failures; /* in a row */
     char *shortcut;    /* where the registry last redirected to */

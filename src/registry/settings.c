@@ -10,10 +10,8 @@
 #include "base/text.h"
 #include "store/reference.h"
 
-enum {
-    MAX_SETTINGS = 1 << 20,
-    DEFAULT_STALL_SECONDS = 20
-};
+constexpr int MAX_SETTINGS = 1 << 20;
+constexpr int DEFAULT_STALL_SECONDS = 20;
 
 static char *path_below(const char *variable, const char *below_home, const char *name)
 {
@@ -21,7 +19,7 @@ static char *path_below(const char *variable, const char *below_home, const char
 
     if (!is_empty(chosen))
         return path_join(chosen, name);
-    return is_empty(home) ? NULL : xasprintf("%s/%s/%s", home, below_home, name);
+    return is_empty(home) ? nullptr : xasprintf("%s/%s/%s", home, below_home, name);
 }
 
 char *user_config_path(const char *name)
@@ -68,7 +66,7 @@ static int check_types(json_object *file, const char *path, struct error *err)
 
 static int read_own_file(struct registry_settings *settings, const char *path, struct error *err)
 {
-    json_object *file = path ? json_read_file(AT_FDCWD, path, MAX_SETTINGS, err) : NULL;
+    json_object *file = path ? json_read_file(AT_FDCWD, path, MAX_SETTINGS, err) : nullptr;
 
     if (!file)
         return !path || err->code == ENOENT ? 0 : -1;
@@ -138,7 +136,7 @@ bool is_loopback(const char *host)
 
 bool settings_is_insecure(const struct registry_settings *settings, const char *host)
 {
-    AUTO(strlist) listed = {0};
+    AUTO(strlist) listed = {};
     bool found = false;
 
     for (size_t i = 0; i < json_length(settings->files); i++)
@@ -164,8 +162,8 @@ void settings_certificates(const struct registry_settings *settings, const char 
     };
 
     for (size_t i = 0; i < LENGTH(folders); i++) {
-        autofree char *folder = folders[i] ? path_join(folders[i], host) : NULL;
-        AUTO(strlist) names = {0};
+        autofree char *folder = folders[i] ? path_join(folders[i], host) : nullptr;
+        AUTO(strlist) names = {};
         struct error ignored;
 
         if (folder)

@@ -1,8 +1,6 @@
 /* How to reach registries: mirrors, hosts without TLS, and certificates. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strlist.h"
@@ -12,7 +10,7 @@ struct registry_settings {
     json_object *files;  /* an array: the user's, the machine's, then Docker's */
 };
 
-/* `sysroot` (may be NULL) is where /etc is read. */
+/* `sysroot` (may be null) is where /etc is read. */
 int registry_settings_read(const char *sysroot, struct registry_settings *settings,
                            struct error *err);
 void registry_settings_clear(struct registry_settings *settings);
@@ -30,6 +28,6 @@ int settings_stall_seconds(const struct registry_settings *settings);
 
 /* Whether HOST[:PORT] is this machine. */
 bool is_loopback(const char *host);
-/* Paths below $XDG_CONFIG_HOME and $DOCKER_CONFIG, or their defaults. NULL without a home. */
+/* Paths below $XDG_CONFIG_HOME and $DOCKER_CONFIG, or their defaults. Null without a home. */
 char *user_config_path(const char *name);
 char *docker_config_path(const char *name);

@@ -11,9 +11,7 @@
 #include "base/text.h"
 #include "sandbox/privileges.h"
 
-enum {
-    STACK_SIZE = 256 << 10
-};
+constexpr int STACK_SIZE = 256 << 10;
 
 /* The child shares our memory and our descriptors until its exec, and reports through this. */
 struct launch {
@@ -43,7 +41,7 @@ static char *find_program(const struct sandbox *sandbox)
         if (is_program(candidate))
             return take_pointer(candidate);
     }
-    return NULL;
+    return nullptr;
 }
 
 __attribute__((no_sanitize("address"))) static int launch_command(void *argument)
@@ -55,7 +53,7 @@ __attribute__((no_sanitize("address"))) static int launch_command(void *argument
     sigemptyset(&none);
     if (setsid() < 0 || (sandbox->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) ||
         drop_command_privileges(sandbox->uid == 0, launch->caller_is_root, &launch->listener) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sigprocmask(SIG_SETMASK, &none, nullptr) < 0) {
         launch->setup_error = errno;
         return EXIT_FAILURE;
     }

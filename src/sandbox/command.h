@@ -2,10 +2,8 @@
 
 #include "sandbox/spec.h"
 
-enum {
-    STATUS_CANNOT_EXECUTE = 126,
-    STATUS_NOT_FOUND = 127
-};
+constexpr int STATUS_CANNOT_EXECUTE = 126;
+constexpr int STATUS_NOT_FOUND = 127;
 
 struct started_command {
     pid_t pid;

@@ -22,7 +22,8 @@ static int open_namespace(pid_t pid)
 /* Root's maps can be written only from outside, so a child makes the namespace. */
 static int make_namespace(uid_t uid, gid_t gid, struct error *err)
 {
-    pid_t child = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
+    pid_t child =
+        (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
 
     if (child == 0)
         for (prctl(PR_SET_PDEATHSIG, SIGKILL);;)

@@ -8,9 +8,7 @@
 #include "base/text.h"
 #include "sandbox/network.h"
 
-enum {
-    MAX_HOST_FILE = 64 << 20 /* a hosts file that blocks advertisers is large */
-};
+constexpr int MAX_HOST_FILE = 64 << 20; /* a hosts file that blocks advertisers is large */
 
 static void add_text(struct sandbox *sandbox, const char *path, struct buffer *text)
 {
@@ -44,7 +42,7 @@ static void write_hosts(const struct sandbox *sandbox, struct buffer *out)
  * is. It gives that one's answers its own address, so the resolver cannot be asked directly. */
 static void write_resolvers(const struct sandbox *sandbox, struct buffer *out)
 {
-    AUTO(buffer) host = {0};
+    AUTO(buffer) host = {};
     bool forwarded = false;
 
     read_host_file("/etc/resolv.conf", sandbox->network == NETWORK_HOST ? out : &host);
@@ -66,7 +64,7 @@ static void write_resolvers(const struct sandbox *sandbox, struct buffer *out)
 
 void sandbox_add_etc_files(struct sandbox *sandbox)
 {
-    struct buffer text = {0};
+    struct buffer text = {};
     char host_name[256] = "";
     struct stat st;
 

@@ -67,7 +67,7 @@ static int enter(struct generator *generator, const char *name)
 
     autofree char *path = tree_resolve(generator->image, name, 0);
     generator_clear(generator);
-    generator->parent_name = NULL;
+    generator->parent_name = nullptr;
     if (!path || (generator->parent = open_directory(generator, path)) < 0)
         return -1;
     generator->parent_name = xstrdup(name);

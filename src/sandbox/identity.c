@@ -39,7 +39,7 @@ static int write_full_map(pid_t pid, const char *name, uint32_t inside, uint32_t
                           struct error *err)
 {
     uint32_t low = inside < outside ? inside : outside, high = inside ^ outside ^ low;
-    AUTO(buffer) map = {0};
+    AUTO(buffer) map = {};
 
     buffer_printf(&map, "%u %u 1\n", inside, outside);
     if (low != high)
@@ -65,7 +65,7 @@ int map_identity(pid_t pid, uid_t uid, gid_t gid, bool caller_is_root, struct er
 
 static bool setting_is(const char *path, const char *value)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     struct error ignored;
 
     return file_read(AT_FDCWD, path, 64, &text, &ignored) == 0 && equal(trim(text.data), value);

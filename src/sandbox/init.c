@@ -42,7 +42,7 @@ static void await_supervisor(const struct init *init)
 {
     struct message message;
 
-    if (!message_receive(init->supervisor, &message, NULL))
+    if (!message_receive(init->supervisor, &message, nullptr))
         _exit(EXIT_FAILURE);
 }
 
@@ -77,7 +77,7 @@ static int set_up(const struct init *init, struct error *err)
 {
     const struct sandbox *sandbox = init->sandbox;
 
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+    if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) < 0)
         return errno == EINVAL ? fail(err, EINVAL, "containers cannot start inside a chroot")
                                : explain_blocked_namespaces(errno, err);
     if (sandbox->hostname && sethostname(sandbox->hostname, strlen(sandbox->hostname)) < 0)
@@ -97,7 +97,7 @@ static int set_up(const struct init *init, struct error *err)
 static void answer_filter(struct init *init)
 {
     int listener = init->command.listener;
-    struct seccomp_notif call = {0};
+    struct seccomp_notif call = {};
 
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
         return;
@@ -142,7 +142,7 @@ static int serve(struct init *init, int signals)
             continue;
         if (events[0].revents && (status = reap(init, signals)) >= 0)
             return status;
-        if (events[1].revents && !message_receive(init->supervisor, &message, NULL))
+        if (events[1].revents && !message_receive(init->supervisor, &message, nullptr))
             return 128 + SIGKILL;
         if (events[1].revents)
             kill(message.kind == MESSAGE_SIGNAL ? init->command.pid : -init->command.pid,
@@ -155,7 +155,7 @@ static int serve(struct init *init, int signals)
 }
 
 /* Anyone can read a command line, and ours names the host's paths. */
-static void rename_process(void)
+static void rename_process()
 {
     char *start = program_invocation_name;
     size_t size = environ[0] > start ? (size_t)(environ[0] - start) : 0;
@@ -165,7 +165,7 @@ static void rename_process(void)
     prctl(PR_SET_NAME, "gpubox-init");
 }
 
-_Noreturn void init_main(const struct sandbox *sandbox, int supervisor, bool caller_is_root)
+[[noreturn]] void init_main(const struct sandbox *sandbox, int supervisor, bool caller_is_root)
 {
     struct init init = {sandbox, supervisor, .command.status = -1,
                         .switches.caller_is_root = caller_is_root};

@@ -43,7 +43,7 @@ static int mount_dev(int scratch)
     for (size_t i = 0; i < LENGTH(devices); i++) {
         autofree char *source = path_join("/dev", devices[i]);
         if (mknodat(dev, devices[i], S_IFREG | 0644, 0) < 0 ||
-            mount(source, name_in(dev, devices[i]).text, NULL, MS_BIND, NULL) < 0)
+            mount(source, name_in(dev, devices[i]).text, nullptr, MS_BIND, nullptr) < 0)
             return -1;
     }
     return 0;
@@ -52,12 +52,12 @@ static int mount_dev(int scratch)
 static int mount_proc_and_sys(const struct sandbox *sandbox, int scratch, struct error *err)
 {
     if (sandbox->shares_pids ? bind_in(scratch, "/proc", "proc")
-                             : mount_in(scratch, "proc", "proc", "proc", PLAIN, NULL))
+                             : mount_in(scratch, "proc", "proc", "proc", PLAIN, nullptr))
         return fail(err, errno, "cannot mount /proc: %s; inside another container, try --pid host",
                     strerror(errno));
     /* A sysfs of its own lists the container's network devices. It needs a network namespace. */
     if (sandbox->network != NETWORK_HOST &&
-        mount_in(scratch, "sysfs", "sys", "sysfs", PLAIN | MS_RDONLY, NULL) == 0)
+        mount_in(scratch, "sysfs", "sys", "sysfs", PLAIN | MS_RDONLY, nullptr) == 0)
         bind_in(scratch, "/sys/fs/cgroup", "sys/fs/cgroup");
     else if (bind_in(scratch, "/sys", "sys") < 0)
         return fail_errno(err, "cannot mount /sys");
@@ -81,7 +81,7 @@ static int protect(int scratch, struct error *err)
         autoclose int fd = openat(scratch, read_only_paths[i], O_PATH | O_CLOEXEC);
         struct label name = name_in(fd, "");
 
-        if (fd >= 0 && mount(name.text, name.text, NULL, MS_BIND | MS_REC, NULL) < 0)
+        if (fd >= 0 && mount(name.text, name.text, nullptr, MS_BIND | MS_REC, nullptr) < 0)
             return fail_errno(err, "cannot protect /%s", read_only_paths[i]);
     }
     for (size_t i = 0; i < LENGTH(masked_paths); i++) {
@@ -89,8 +89,9 @@ static int protect(int scratch, struct error *err)
         struct label empty = name_in(scratch, "empty");
         struct stat st;
 
-        if (fd >= 0 && (fstat(fd, &st) < 0 || mount(S_ISDIR(st.st_mode) ? empty.text : "/dev/null",
-                                                    name_in(fd, "").text, NULL, MS_BIND, NULL) < 0))
+        if (fd >= 0 &&
+            (fstat(fd, &st) < 0 || mount(S_ISDIR(st.st_mode) ? empty.text : "/dev/null",
+                                         name_in(fd, "").text, nullptr, MS_BIND, nullptr) < 0))
             return fail_errno(err, "cannot mask /%s", masked_paths[i]);
     }
     /* One call for a whole tree is much faster than one for each mount. A device still works on a
@@ -105,14 +106,14 @@ static int protect(int scratch, struct error *err)
 static int mount_ipc(const struct sandbox *sandbox, int scratch)
 {
     autofree char *options =
-        sandbox->shm_size ? xasprintf("size=%" PRIu64, sandbox->shm_size) : NULL;
+        sandbox->shm_size ? xasprintf("size=%" PRIu64, sandbox->shm_size) : nullptr;
 
     if (mount_in(scratch, "devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
                  "newinstance,ptmxmode=0666,mode=0620") < 0)
         return -1;
     if (sandbox->shares_ipc)
         return bind_in(scratch, "/dev/shm", "dev/shm");
-    mount_in(scratch, "mqueue", "dev/mqueue", "mqueue", PLAIN, NULL); /* not in every kernel */
+    mount_in(scratch, "mqueue", "dev/mqueue", "mqueue", PLAIN, nullptr); /* not in every kernel */
     return mount_in(scratch, "shm", "dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options);
 }
 

@@ -5,7 +5,6 @@
 #include <linux/filter.h>
 #include <sched.h>
 #include <seccomp.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,10 +84,10 @@ static void add_rules(bool supervised)
 {
     const uint32_t set_id = S_ISUID | S_ISGID, ask = supervised ? SCMP_ACT_NOTIFY : REFUSE;
 
-    add(REFUSED_CALLS, REFUSE, NULL, 0);
-    add(OPAQUE_CALLS, ABSENT, NULL, 0);
-    add(PRETENDED_CALLS, PRETEND, NULL, 0);
-    add(SWITCHING_CALLS, supervised ? SCMP_ACT_NOTIFY : PRETEND, NULL, 0);
+    add(REFUSED_CALLS, REFUSE, nullptr, 0);
+    add(OPAQUE_CALLS, ABSENT, nullptr, 0);
+    add(PRETENDED_CALLS, PRETEND, nullptr, 0);
+    add(SWITCHING_CALLS, supervised ? SCMP_ACT_NOTIFY : PRETEND, nullptr, 0);
     /* Other namespaces need a capability that only a new user namespace would give. */
     add_if_any("clone", REFUSE, 0, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS);
     add_if_any("unshare", REFUSE, 0, CLONE_NEWNET | CLONE_NEWNS);
@@ -129,7 +128,7 @@ static void print_filter(const char *name, bool supervised)
     seccomp_release(filter);
 }
 
-int main(void)
+int main()
 {
     seccomp_api_set(6); /* whatever the kernel that builds this supports */
     print_filter("supervised_filter", true);

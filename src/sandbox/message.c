@@ -14,7 +14,7 @@ void message_send(int socket, const struct message *message, int fd)
 {
     struct iovec data = {(void *)message, sizeof *message};
     struct msghdr packet = {.msg_iov = &data, .msg_iovlen = 1};
-    union one_fd control = {.space = {0}};
+    union one_fd control = {};
 
     if (fd >= 0) {
         control.header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
@@ -29,7 +29,7 @@ void message_send(int socket, const struct message *message, int fd)
 bool message_receive(int socket, struct message *message, int *fd)
 {
     struct iovec data = {message, sizeof *message};
-    union one_fd control = {.space = {0}};
+    union one_fd control = {};
     struct msghdr packet = {.msg_iov = &data, .msg_iovlen = 1};
     ssize_t size;
 

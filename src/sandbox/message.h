@@ -1,8 +1,6 @@
 /* What the supervisor and the container's init tell each other, over a socket pair. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
 enum message_kind {
@@ -23,5 +21,5 @@ struct message {
 
 /* `fd` is -1, or a descriptor to send along. */
 void message_send(int socket, const struct message *message, int fd);
-/* False once the other side has gone. `fd` may be NULL. */
+/* False once the other side has gone. `fd` may be null. */
 bool message_receive(int socket, struct message *message, int *fd);

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <linux/seccomp.h>
-#include <stdbool.h>
 
 bool is_chmod_call(const struct seccomp_notif *call);
 /* Returns 0 or an errno value. */

@@ -44,7 +44,7 @@ int sandbox_add_volume(struct sandbox *sandbox, const char *text, struct error *
     char *rest = copy, *source = strsep(&rest, ":"), *target = strsep(&rest, ":");
     bool is_path = target && (*source == '/' || *source == '.');
     struct mount *mount = new_mount(sandbox, is_path ? MOUNT_BIND : MOUNT_VOLUME);
-    AUTO(strlist) options = {0};
+    AUTO(strlist) options = {};
 
     if (!target)
         return set_target(sandbox, source, err);
@@ -149,8 +149,8 @@ static int add_field(struct mount *mount, char *value, const char **target, stru
 int sandbox_add_mount(struct sandbox *sandbox, const char *text, struct error *err)
 {
     struct mount *mount = new_mount(sandbox, MOUNT_VOLUME);
-    AUTO(strlist) fields = {0};
-    const char *target = NULL;
+    AUTO(strlist) fields = {};
+    const char *target = nullptr;
 
     if (!strlist_split_csv(&fields, text))
         return fail(err, EINVAL, "a quote is not closed");
@@ -159,7 +159,7 @@ int sandbox_add_mount(struct sandbox *sandbox, const char *text, struct error *e
             return -1;
     if (mount->kind == MOUNT_BIND && is_empty(mount->source))
         return fail(err, EINVAL, "a bind mount needs a source");
-    if (mount->kind == MOUNT_TMPFS ? mount->source != NULL : mount->options.count > 0)
+    if (mount->kind == MOUNT_TMPFS ? mount->source != nullptr : mount->options.count > 0)
         return fail(err, EINVAL, "a tmpfs takes no source, and only a tmpfs takes tmpfs- options");
     return set_target(sandbox, target, err);
 }

@@ -26,7 +26,7 @@ int mount_in(int root, const char *source, const char *path, const char *type, u
 
 int bind_in(int root, const char *source, const char *path)
 {
-    return mount_in(root, source, path, NULL, MS_BIND | MS_REC, NULL);
+    return mount_in(root, source, path, nullptr, MS_BIND | MS_REC, nullptr);
 }
 
 static int set_attributes(int root, const char *path, unsigned flags, struct mount_attr attributes)

@@ -15,9 +15,7 @@
 #include "base/process.h"
 #include "base/text.h"
 
-enum {
-    PASTA_MILLISECONDS = 20000
-};
+constexpr int PASTA_MILLISECONDS = 20000;
 
 static bool is_address(const char *text)
 {
@@ -60,7 +58,7 @@ int sandbox_publish(struct sandbox *sandbox, const char *text, struct error *err
 {
     autofree char *copy = xstrdup(text);
     char *protocol = cut_last(copy, '/'), *container = cut_last(copy, ':');
-    char *host = container ? cut_last(copy, ':') : NULL;
+    char *host = container ? cut_last(copy, ':') : nullptr;
     const char *address = host ? without_brackets(copy) : "";
     struct published_ports ports = {.udp = protocol && equal(lower_case(protocol), "udp")};
 
@@ -186,7 +184,7 @@ static pid_t start_pasta(const char *program, char **words, int ready, int log)
     release_stdio();
     dup2(ready, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
-    close_other_fds(NULL, 0);
+    close_other_fds(nullptr, 0);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
         execv(program, words);
     _exit(EXIT_FAILURE);
@@ -194,7 +192,7 @@ static pid_t start_pasta(const char *program, char **words, int ready, int log)
 
 static int explain_failure(int log, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     const char *cause = "it gave no reason";
 
     if (access("/dev/net/tun", R_OK | W_OK) < 0)
@@ -214,7 +212,7 @@ pid_t network_connect(const struct sandbox *sandbox, pid_t init, struct error *e
 {
     autofree char *program = program_find("pasta");
     autoclose int log = memfd_create("pasta", MFD_CLOEXEC);
-    AUTO(strlist) words = {0};
+    AUTO(strlist) words = {};
     int ends[2];
     char digit;
 

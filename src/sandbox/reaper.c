@@ -12,7 +12,7 @@
 static pid_t parent_of(const char *pid)
 {
     autofree char *path = xasprintf("/proc/%s/stat", pid);
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     struct error ignored;
 
     if (file_read(AT_FDCWD, path, 4096, &text, &ignored) < 0)
@@ -20,13 +20,13 @@ static pid_t parent_of(const char *pid)
 
     /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
     const char *name_end = strrchr(text.data, ')');
-    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, nullptr, 10) : 0;
 }
 
 /* A child's pid stays its own until we have waited for it, so no stranger is hit. */
-static void kill_children(void)
+static void kill_children()
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct error ignored;
     uint64_t pid;
 
@@ -36,15 +36,15 @@ static void kill_children(void)
             kill((pid_t)pid, SIGKILL);
 }
 
-void kill_descendants(void)
+void kill_descendants()
 {
-    for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG | __WALL)) >= 0;) {
+    for (pid_t ended; (ended = waitpid(-1, nullptr, WNOHANG | __WALL)) >= 0;) {
         if (ended > 0)
             continue;
         if (getpid() == 1)
             kill(-1, SIGKILL);
         else
             kill_children(); /* whose own children then become ours */
-        waitpid(-1, NULL, __WALL);
+        waitpid(-1, nullptr, __WALL);
     }
 }

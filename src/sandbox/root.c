@@ -16,8 +16,8 @@ static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, 
 {
     autofree char *path = path_join("containers", sandbox->id);
     autoclose int container = openat(store, path, O_PATH | O_CLOEXEC);
-    AUTO(buffer) options = {0};
-    AUTO(tree) layers = {0}; /* opened again: overlayfs takes only this namespace's mounts */
+    AUTO(buffer) options = {};
+    AUTO(tree) layers = {}; /* opened again: overlayfs takes only this namespace's mounts */
 
     /* Without volatile, the unmount would sync the store's whole file system. With xino, all files
      * show one device, though the generated layer is on another. */
@@ -79,7 +79,7 @@ static void *do_kernel_job(void *argument)
     struct kernel_job *job = argument;
 
     job->result = mount_kernel_files(job->sandbox, job->scratch, &job->error);
-    return NULL;
+    return nullptr;
 }
 
 /* The image and the kernel's files take about as long, so they are mounted side by side. */
@@ -88,16 +88,16 @@ static int mount_both(const struct sandbox *sandbox, int store, int scratch, str
     struct kernel_job job = {sandbox, scratch};
     pthread_t thread;
 
-    if ((errno = pthread_create(&thread, NULL, do_kernel_job, &job)) != 0)
+    if ((errno = pthread_create(&thread, nullptr, do_kernel_job, &job)) != 0)
         return fail_errno(err, "cannot start the container");
 
     autoclose int root = mount_image(sandbox, store, scratch, err);
-    pthread_join(thread, NULL);
+    pthread_join(thread, nullptr);
     if (root < 0 || job.result < 0)
         return root < 0 ? -1 : (*err = job.error, -1);
     for (size_t i = 0; i < LENGTH(kernel_folders); i++)
-        if (mount_in(root, name_in(scratch, kernel_folders[i]).text, kernel_folders[i], NULL,
-                     MS_MOVE, NULL) < 0)
+        if (mount_in(root, name_in(scratch, kernel_folders[i]).text, kernel_folders[i], nullptr,
+                     MS_MOVE, nullptr) < 0)
             return fail_errno(err, "cannot mount /%s", kernel_folders[i]);
     return take_fd(&root);
 }

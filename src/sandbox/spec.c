@@ -7,9 +7,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum {
-    MAX_ENV_FILE = 2 << 20
-};
+constexpr int MAX_ENV_FILE = 2 << 20;
 
 static const struct resource_limit resources[] = {
     {"core", RLIMIT_CORE},         {"cpu", RLIMIT_CPU},
@@ -55,7 +53,7 @@ int sandbox_add_limit(struct sandbox *sandbox, const char *text, struct error *e
 /* Returns how many nodes there are at `source` or directly in it. */
 static size_t add_nodes(struct sandbox *sandbox, const char *source, const char *target, bool top)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct error ignored;
     struct stat st;
     size_t count = 0;
@@ -105,7 +103,7 @@ int sandbox_add_variable(struct sandbox *sandbox, const char *text, struct error
 
 int sandbox_add_variables_from(struct sandbox *sandbox, const char *path, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     size_t number = 0;
 
     if (file_read(AT_FDCWD, path, MAX_ENV_FILE, &text, err) < 0)

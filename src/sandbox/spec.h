@@ -1,7 +1,6 @@
 /* Everything about a container that is to start, as plain data. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/resource.h>
 #include <sys/types.h>
@@ -12,7 +11,7 @@
 
 enum mount_kind {
     MOUNT_BIND,
-    MOUNT_VOLUME, /* `source` is its name, or NULL; the caller turns it into a bind */
+    MOUNT_VOLUME, /* `source` is its name, or null; the caller turns it into a bind */
     MOUNT_TMPFS,
 };
 

@@ -22,11 +22,11 @@
 static char *make_mount_point(const struct store *store, struct error *err)
 {
     if (make_directories(store->dir, SQUASH_MOUNT, 0700, err) < 0)
-        return NULL;
+        return nullptr;
     if (unshare(CLONE_NEWNS) == 0)
         return path_join(store->path, SQUASH_MOUNT);
     error_set_errno(err, "cannot make a mount namespace");
-    return NULL;
+    return nullptr;
 }
 
 /* The image, read-only, under a layer that holds its settings. */
@@ -36,10 +36,10 @@ static int mount_with_settings(const struct store *store, const struct strlist *
     autofree char *top = path_join(place, "top"), *file = xasprintf("%s" ONE_FILE_SETTINGS, top);
     autofree char *folder = path_parent(file);
     const char *text = json_compact(summary);
-    AUTO(buffer) options = {0};
-    AUTO(tree) opened = {0};
+    AUTO(buffer) options = {};
+    AUTO(tree) opened = {};
 
-    if (mount("tmpfs", place, "tmpfs", 0, NULL) < 0)
+    if (mount("tmpfs", place, "tmpfs", 0, nullptr) < 0)
         return fail_errno(err, "cannot mount the image");
     if (make_directories(AT_FDCWD, folder, 0755, err) < 0 ||
         file_write(AT_FDCWD, file, text, strlen(text), 0644, err) < 0)
@@ -60,9 +60,9 @@ static int mount_with_settings(const struct store *store, const struct strlist *
 int squash_write(const struct store *store, const struct strlist *layers, json_object *summary,
                  const char *path, bool shows_progress, struct error *err)
 {
-    autofree char *program = program_helper("mksquashfs"), *target = realpath(path, NULL);
+    autofree char *program = program_helper("mksquashfs"), *target = realpath(path, nullptr);
     autoclose int here = open(".", O_PATH | O_CLOEXEC);
-    AUTO(strlist) command = {0};
+    AUTO(strlist) command = {};
 
     if (!program)
         return fail(err, ENOENT, "mksquashfs is missing; install the package squashfs-tools");
@@ -89,7 +89,7 @@ int squash_write(const struct store *store, const struct strlist *layers, json_o
     return process_wait(pid) == 0 ? 0 : fail(err, EIO, "mksquashfs failed");
 }
 
-bool squash_can_mount(void)
+bool squash_can_mount()
 {
     autofree char *program = program_helper("squashfuse");
 
@@ -99,19 +99,19 @@ bool squash_can_mount(void)
 /* It must outlast a Ctrl-C or a scheduler's warning, which the command may want to handle. */
 static void serve(int channel, const char *path)
 {
-    autofree char *program = program_helper("squashfuse"), *file = realpath(path, NULL);
+    autofree char *program = program_helper("squashfuse"), *file = realpath(path, nullptr);
     autofree char *options = xasprintf("uid=%u,gid=%u," CACHING, geteuid(), getegid());
     autofree char *connection = xasprintf("/dev/fd/%d", channel);
     sigset_t all;
 
     sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
+    sigprocmask(SIG_SETMASK, &all, nullptr);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setsid();
     release_stdio();
     close_other_fds(&channel, 1);
     if (program && file)
-        execl(program, "squashfuse", "-f", "-o", options, file, connection, NULL);
+        execl(program, "squashfuse", "-f", "-o", options, file, connection, nullptr);
 }
 
 /* We mount, and hand squashfuse the connection, so it needs no rights and no fusermount. If it

@@ -12,6 +12,6 @@ int squash_write(const struct store *store, const struct strlist *layers, json_o
                  const char *path, bool shows_progress, struct error *err);
 
 /* Whether it is worth trying. */
-bool squash_can_mount(void);
+bool squash_can_mount();
 /* The caller has entered a user namespace. Returns the mount, which lasts as long as the caller. */
 int squash_mount(const struct store *store, const char *path, struct error *err);

@@ -78,12 +78,13 @@ static int start_init(struct supervisor *supervisor, struct error *err)
     sigset_t all;
 
     sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
+    sigprocmask(SIG_SETMASK, &all, nullptr);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(err, "cannot start the container");
     if (sandbox->shares_pids)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
-    supervisor->init = (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    supervisor->init =
+        (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
     if (supervisor->init == 0) {
         close(ends[0]);
         init_main(sandbox, ends[1], caller_is_root);

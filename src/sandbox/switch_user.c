@@ -16,10 +16,8 @@
 #include "sandbox/identity.h"
 #include "sandbox/privileges.h"
 
-enum {
-    OUR_CALLS = 4,
-    SPARE_STACK = 256 /* past the red zone */
-};
+constexpr int OUR_CALLS = 4;
+constexpr int SPARE_STACK = 256; /* past the red zone */
 
 struct user_switch {
     pid_t pid; /* of a thread */
@@ -88,7 +86,7 @@ static struct user_switch *find(struct switches *switches, pid_t pid)
     for (size_t i = 0; i < switches->count; i++)
         if (switches->items[i].pid == pid)
             return &switches->items[i];
-    return NULL;
+    return nullptr;
 }
 
 static void forget(struct switches *switches, struct user_switch *entry)

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <linux/seccomp.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct switches {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <poll.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <termios.h>
 
@@ -17,9 +16,7 @@ struct relay {
     size_t input_size;
 };
 
-enum {
-    RELAY_EVENTS = 2
-};
+constexpr int RELAY_EVENTS = 2;
 
 /* It takes `master`. With `interactive`, the caller's terminal turns raw, and is read. */
 void relay_begin(struct relay *relay, int master, bool interactive);

@@ -4,23 +4,21 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-enum {
-    MAX_DATABASE = 16 << 20,
-    MAX_ID = INT32_MAX,
-    /* The fields of /etc/passwd. Those of /etc/group are the same up to the id. */
-    FIELD_NAME = 0,
-    FIELD_ID = 2,
-    FIELD_GROUP = 3,
-    FIELD_HOME = 5,
-    FIELD_COUNT = 7
-};
+constexpr int MAX_DATABASE = 16 << 20;
+constexpr int MAX_ID = INT32_MAX;
+/* The fields of /etc/passwd. Those of /etc/group are the same up to the id. */
+constexpr int FIELD_NAME = 0;
+constexpr int FIELD_ID = 2;
+constexpr int FIELD_GROUP = 3;
+constexpr int FIELD_HOME = 5;
+constexpr int FIELD_COUNT = 7;
 
 /* /etc/passwd or /etc/group, and one line of it. */
 struct database {
     const char *path;
     struct buffer text;
     bool replaceable; /* it was read, or is absent */
-    char *line;       /* NULL if none matched */
+    char *line;       /* Null if none matched */
     char *fields[FIELD_COUNT];
     uint64_t id;
 };

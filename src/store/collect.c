@@ -31,8 +31,8 @@ int collect_image(const struct store *store, const char *key, const struct name_
 
 int collect_layers(const struct store *store, const struct strlist *keys, struct error *err)
 {
-    AUTO(image_list) images = {0};
-    AUTO(strlist) all = {0};
+    AUTO(image_list) images = {};
+    AUTO(strlist) all = {};
 
     if (image_list_read(store, &images, err) < 0 ||
         (!keys && directory_list(store->dir, LAYERS, &all, err) < 0))
@@ -51,7 +51,7 @@ int collect_layers(const struct store *store, const struct strlist *keys, struct
 
 int collect_drafts(const struct store *store, struct error *err)
 {
-    AUTO(strlist) drafts = {0};
+    AUTO(strlist) drafts = {};
 
     if (directory_list(store->dir, "drafts", &drafts, err) < 0)
         return -1;
@@ -63,7 +63,7 @@ int collect_drafts(const struct store *store, struct error *err)
 
 int collect_abandoned(const struct store *store, struct error *err)
 {
-    AUTO(container_list) containers = {0};
+    AUTO(container_list) containers = {};
 
     if (container_list_read(store, &containers, err) < 0)
         return -1;

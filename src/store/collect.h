@@ -10,7 +10,7 @@
 /* Removes an image and its names among `names`, but not its layers. */
 int collect_image(const struct store *store, const char *key, const struct name_list *names,
                   struct error *err);
-/* Removes those of `keys`, or with NULL of all layers, that no image has and no process holds. */
+/* Removes those of `keys`, or with null of all layers, that no image has and no process holds. */
 int collect_layers(const struct store *store, const struct strlist *keys, struct error *err);
 /* These remove what killed processes left: drafts, and containers that were to be removed. */
 int collect_drafts(const struct store *store, struct error *err);

@@ -16,7 +16,7 @@
 #define SETTINGS "container.json"
 #define EXIT_STATUS "exit-status"
 
-static int64_t pid_namespace(void)
+static int64_t pid_namespace()
 {
     struct stat st;
 
@@ -79,7 +79,7 @@ static int claim_name(const struct store *store, const char *name, const char *i
         return fail_errno(err, "cannot record the container name %s", name);
 
     autofree char *owner_id = link_read(store->dir, link);
-    AUTO(container) owner = {0};
+    AUTO(container) owner = {};
     if (owner_id && container_read(store, owner_id, &owner) && !container_is_abandoned(&owner))
         return fail(err, EEXIST, "a container is already named %s; remove it with 'gpubox rm %s'",
                     name, name);
@@ -120,7 +120,7 @@ int container_create(const struct store *store, const struct image *image, json_
     *container = (struct container){.settings = json_object_get(settings), .running = true};
     random_hex(container->id.hex, sizeof container->id.hex - 1);
     json_set_string(settings, "imageKey", image->key.hex);
-    json_set_int(settings, "created", time(NULL));
+    json_set_int(settings, "created", time(nullptr));
     json_set_int(settings, "supervisor", getpid());
     json_set_int(settings, "pidNamespace", pid_namespace());
 
@@ -158,7 +158,7 @@ int container_kill(const struct store *store, const struct container *container,
     if (json_get_int(container->settings, "pidNamespace", 0) != pid_namespace())
         return fail(err, EPERM, "the container %s was started in another PID namespace",
                     container_name(container));
-    if (supervisor < 0 || syscall(SYS_pidfd_send_signal, supervisor, SIGKILL, NULL, 0) < 0 ||
+    if (supervisor < 0 || syscall(SYS_pidfd_send_signal, supervisor, SIGKILL, nullptr, 0) < 0 ||
         TEMP_FAILURE_RETRY(flock(dir, LOCK_SH)) < 0)
         return fail_errno(err, "cannot kill the container %s", container_name(container));
     return 0;
@@ -180,8 +180,8 @@ int container_remove(const struct store *store, const struct container *containe
 int container_find(const struct store *store, const char *text, struct container *container,
                    struct error *err)
 {
-    AUTO(strlist) ids = {0};
-    const char *found = NULL;
+    AUTO(strlist) ids = {};
+    const char *found = nullptr;
 
     if (store_check_name("container", text, err) < 0)
         return -1;
@@ -210,7 +210,7 @@ void container_clear(struct container *container)
     json_object_put(container->settings);
     if (container->lock > 0)
         close(container->lock);
-    *container = (struct container){0};
+    *container = (struct container){};
 }
 
 static int newest_first(const void *a, const void *b)
@@ -223,7 +223,7 @@ static int newest_first(const void *a, const void *b)
 
 int container_list_read(const struct store *store, struct container_list *list, struct error *err)
 {
-    AUTO(strlist) ids = {0};
+    AUTO(strlist) ids = {};
 
     if (directory_list(store->dir, CONTAINERS, &ids, err) < 0)
         return -1;
@@ -243,7 +243,7 @@ const struct container *container_using_image(const struct container_list *list,
         if (equal(json_get_string(list->items[i].settings, "imageKey"), key) &&
             !container_is_abandoned(&list->items[i]))
             return &list->items[i];
-    return NULL;
+    return nullptr;
 }
 
 void container_list_clear(struct container_list *list)
@@ -251,5 +251,5 @@ void container_list_clear(struct container_list *list)
     for (size_t i = 0; i < list->count; i++)
         container_clear(&list->items[i]);
     free(list->items);
-    *list = (struct container_list){0};
+    *list = (struct container_list){};
 }

@@ -47,7 +47,7 @@ int image_match_id(const struct store *store, const char *text, struct strlist *
                    struct error *err)
 {
     const char *hex = after_prefix(text, DIGEST_PREFIX);
-    AUTO(image_list) images = {0};
+    AUTO(image_list) images = {};
 
     if (!hex)
         hex = text;
@@ -63,7 +63,7 @@ int image_match_id(const struct store *store, const char *text, struct strlist *
 
 int image_find(const struct store *store, const char *text, struct image *image, struct error *err)
 {
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
     struct reference name;
     struct digest key;
     bool is_name = reference_parse(text, &name, err) == 0;
@@ -99,7 +99,7 @@ void image_clear(struct image *image)
     strlist_clear(&image->layers);
     strlist_clear(&image->stack);
     json_object_put(image->summary);
-    *image = (struct image){0};
+    *image = (struct image){};
 }
 
 static int refuse_item(const char *kind, const char *key, struct error *err)
@@ -142,7 +142,7 @@ void image_files_clear(struct image_files *files)
     for (size_t i = 0; i < files->held_count; i++)
         close_fd(&files->held[i]);
     free(files->held);
-    *files = (struct image_files){0};
+    *files = (struct image_files){};
 }
 
 static int newest_first(const void *a, const void *b)
@@ -157,12 +157,12 @@ static int newest_first(const void *a, const void *b)
 
 int image_list_read(const struct store *store, struct image_list *images, struct error *err)
 {
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
 
     if (directory_list(store->dir, IMAGES, &keys, err) < 0)
         return -1;
     for (size_t i = 0; i < keys.count; i++) {
-        struct image image = {0};
+        struct image image = {};
         struct error ignored;
 
         if (image_read(store, keys.items[i], &image, &ignored) == 0)
@@ -181,5 +181,5 @@ void image_list_clear(struct image_list *images)
         image_clear(&images->items[i]);
     free(images->items);
     strlist_clear(&images->unreadable);
-    *images = (struct image_list){0};
+    *images = (struct image_list){};
 }

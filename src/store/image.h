@@ -6,10 +6,8 @@
 #include "store/reference.h"
 #include "store/store.h"
 
-enum {
-    MAX_DOCUMENT = 16 << 20, /* a manifest, an index or a config */
-    SHORT_ID = 12
-};
+constexpr int MAX_DOCUMENT = 16 << 20; /* a manifest, an index or a config */
+constexpr int SHORT_ID = 12;
 
 struct image {
     struct digest key;

@@ -12,18 +12,16 @@
 
 #define LASTING_MARK "synced"
 
-enum {
-    POLL_MICROSECONDS = 10000,
-    /* A sync holds up the file system's journal, and so the start of a container. Most starts come
-     * right after the pull. */
-    SYNC_DELAY_MICROSECONDS = 300000
-};
+constexpr int POLL_MICROSECONDS = 10000;
+/* A sync holds up the file system's journal, and so the start of a container. Most starts come
+ * right after the pull. */
+constexpr int SYNC_DELAY_MICROSECONDS = 300000;
 
 struct boot_mark {
     char name[48];
 };
 
-static struct boot_mark boot_mark(void)
+static struct boot_mark boot_mark()
 {
     autoclose int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     struct boot_mark mark = {"boot-"};
@@ -103,7 +101,7 @@ static int try_begin(const struct store *store, const char *key, struct draft *d
                      struct error *err)
 {
     struct item_path path = item_path("drafts", key);
-    AUTO(strlist) leftovers = {0};
+    AUTO(strlist) leftovers = {};
 
     if (mkdirat(store->dir, path.text, 0700) < 0 && errno != EEXIST)
         return fail_errno(err, "cannot write to the store %s", store->path);
@@ -179,7 +177,7 @@ int draft_publish(struct draft *draft, const char *area, const char *key, struct
             return -1;
     }
     flock(draft->dir, LOCK_SH);
-    draft->store = NULL;
+    draft->store = nullptr;
     return take_fd(&draft->dir);
 }
 
@@ -191,14 +189,14 @@ void draft_clear(struct draft *draft)
         return;
     store_discard(draft->store, draft->path.text, &ignored);
     close_fd(&draft->dir);
-    draft->store = NULL;
+    draft->store = nullptr;
 }
 
 /* Opens the items that are not yet known to be on the disk. It takes no lock on them, so that they
  * can be removed meanwhile. */
 static void find_unsynced(const struct store *store, const char *area, int **items, size_t *count)
 {
-    AUTO(strlist) keys = {0};
+    AUTO(strlist) keys = {};
     struct error ignored;
 
     directory_list(store->dir, area, &keys, &ignored);
@@ -213,7 +211,7 @@ static void sync_items(const struct store *store)
 {
     autoclose int turn = openat(store->dir, "format", O_RDONLY);
     struct boot_mark mark = boot_mark();
-    autofree int *items = NULL;
+    autofree int *items = nullptr;
     size_t count = 0;
 
     usleep(SYNC_DELAY_MICROSECONDS);

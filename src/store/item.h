@@ -5,7 +5,6 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #include "store/reference.h"
 #include "store/store.h"
@@ -30,13 +29,13 @@ void item_unmark(int item);
 
 /* An item that is being built. Clearing a draft that was not published throws it away. */
 struct draft {
-    const struct store *store; /* NULL until it has begun */
+    const struct store *store; /* Null until it has begun */
     struct item_path path;
     int dir;
 };
 
 /* Returns 0 with the item held in *item if the store has it, or else 1 with an empty draft. While
- * another process builds the same item, it waits, unless `cancelled` (may be NULL) comes true. */
+ * another process builds the same item, it waits, unless `cancelled` (may be null) comes true. */
 int item_hold_or_begin(const struct store *store, const char *area, const char *key,
                        const atomic_bool *cancelled, int *item, struct draft *draft,
                        struct error *err);

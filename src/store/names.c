@@ -70,7 +70,7 @@ int name_remove(const struct store *store, const struct reference *name, struct 
 static void read_folder(const struct store *store, char *repository, struct name_list *names)
 {
     autofree char *folder = xasprintf("names/%s", repository);
-    AUTO(strlist) versions = {0};
+    AUTO(strlist) versions = {};
     struct error ignored; /* the folder goes with its last name */
 
     directory_list(store->dir, folder, &versions, &ignored);
@@ -90,7 +90,7 @@ static void read_folder(const struct store *store, char *repository, struct name
 
 int name_list_read(const struct store *store, struct name_list *names, struct error *err)
 {
-    AUTO(strlist) repositories = {0};
+    AUTO(strlist) repositories = {};
 
     if (directory_list(store->dir, "names", &repositories, err) < 0)
         return -1;
@@ -103,7 +103,7 @@ int name_list_read(const struct store *store, struct name_list *names, struct er
 void name_list_clear(struct name_list *names)
 {
     free(names->items);
-    *names = (struct name_list){0};
+    *names = (struct name_list){};
 }
 
 size_t name_list_count(const struct name_list *names, const char *key, bool digests)
@@ -134,7 +134,7 @@ bool name_list_has_origin(const struct name_list *names, const char *text, const
 
 char *name_list_describe(const struct name_list *names, const char *key)
 {
-    const struct reference *best = NULL;
+    const struct reference *best = nullptr;
 
     for (size_t i = 0; i < names->count; i++)
         if (equal(names->items[i].image.hex, key) && (!best || reference_is_digest(best)))

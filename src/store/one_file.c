@@ -28,7 +28,7 @@ bool is_squashfs(int fd)
 struct reference one_file_name(int fd)
 {
     struct reference name = {"localhost", "one-file"};
-    struct stat st = {0};
+    struct stat st = {};
 
     fstat(fd, &st);
 
@@ -41,10 +41,10 @@ struct reference one_file_name(int fd)
 
 static void read_enroots(const struct tree *files, json_object *config)
 {
-    AUTO(buffer) variables = {0};
-    AUTO(buffer) script = {0};
-    AUTO(strlist) env = {0};
-    AUTO(strlist) entrypoint = {0};
+    AUTO(buffer) variables = {};
+    AUTO(buffer) script = {};
+    AUTO(strlist) env = {};
+    AUTO(strlist) entrypoint = {};
     struct error ignored;
 
     tree_read(files, "/etc/environment", MAX_DOCUMENT, &variables, &ignored);
@@ -78,7 +78,7 @@ static void read_enroots(const struct tree *files, json_object *config)
 
 json_object *one_file_settings(const struct tree *files, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     struct platform own;
 
     if (tree_read(files, ONE_FILE_SETTINGS, MAX_DOCUMENT, &text, err) == 0) {
@@ -86,10 +86,10 @@ json_object *one_file_settings(const struct tree *files, struct error *err)
 
         if (ours && !json_object_is_type(ours, json_type_object))
             error_set(err, EINVAL, ONE_FILE_SETTINGS " is not a JSON object");
-        return json_object_is_type(ours, json_type_object) ? take_pointer(ours) : NULL;
+        return json_object_is_type(ours, json_type_object) ? take_pointer(ours) : nullptr;
     }
-    if (err->code != ENOENT || platform_parse(NULL, &own, err) < 0)
-        return NULL;
+    if (err->code != ENOENT || platform_parse(nullptr, &own, err) < 0)
+        return nullptr;
 
     json_object *summary = json_object_new_object(), *config = json_object_new_object();
     json_set_string(summary, "os", own.os);

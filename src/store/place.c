@@ -49,41 +49,41 @@ int store_check_place(const char *path, uint64_t *room, struct error *err)
     return 0;
 }
 
-char *store_usual_path(void)
+char *store_usual_path()
 {
     const char *data = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
     const char *of_job = getenv("_CONDOR_SCRATCH_DIR");
 
     if (home && of_job && after_prefix(home, of_job)) /* HTCondor deletes such a HOME */
-        home = NULL;
+        home = nullptr;
     if (data && *data == '/')
         return xasprintf("%s/gpubox", data);
-    return is_empty(home) ? NULL : xasprintf("%s/.local/share/gpubox", home);
+    return is_empty(home) ? nullptr : xasprintf("%s/.local/share/gpubox", home);
 }
 
 /* Anyone can take a name in /tmp first, also for a link to a directory of ours. */
 static char *place_in(const char *folder, bool memory_will_do)
 {
     autofree char *path =
-        folder && *folder == '/' ? xasprintf("%s/gpubox-%u", folder, geteuid()) : NULL;
+        folder && *folder == '/' ? xasprintf("%s/gpubox-%u", folder, geteuid()) : nullptr;
     struct error ignored;
     struct statfs fs;
     struct stat st;
 
     if (!path || statfs(folder, &fs) < 0 || (fs.f_type == TMPFS_MAGIC && !memory_will_do) ||
-        store_check_place(folder, &(uint64_t){0}, &ignored) < 0)
-        return NULL;
+        store_check_place(folder, &(uint64_t){}, &ignored) < 0)
+        return nullptr;
     mkdir(path, 0700);
     return lstat(path, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid()
                ? take_pointer(path)
-               : NULL;
+               : nullptr;
 }
 
-static char *find_scratch(void)
+static char *find_scratch()
 {
     const char *folders[] = {getenv("_CONDOR_SCRATCH_DIR"), getenv("SLURM_TMPDIR"),
                              getenv("TMPDIR"), "/var/tmp", "/tmp"};
-    char *path = NULL;
+    char *path = nullptr;
 
     for (size_t i = 0; i < 2 * LENGTH(folders) && !path; i++)
         path = place_in(folders[i % LENGTH(folders)], i >= LENGTH(folders));
@@ -95,7 +95,7 @@ char *store_choose_path(bool *is_scratch, struct error *err)
     const char *chosen = getenv("GPUBOX_STORE");
     autofree char *usual = is_empty(chosen) ? store_usual_path() : xstrdup(chosen);
 
-    *is_scratch = is_empty(chosen) && (!usual || store_check_place(usual, &(uint64_t){0}, err) < 0);
+    *is_scratch = is_empty(chosen) && (!usual || store_check_place(usual, &(uint64_t){}, err) < 0);
     if (!*is_scratch)
         return take_pointer(usual);
 

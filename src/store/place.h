@@ -2,7 +2,6 @@
  * then goes to the node's scratch space, which is purged from time to time. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -11,8 +10,8 @@
 
 /* Where the caller's store is, or would be. */
 char *store_choose_path(bool *is_scratch, struct error *err);
-/* Where it would be by default, on any disk; NULL with no HOME. */
-char *store_usual_path(void);
+/* Where it would be by default, on any disk; null with no HOME. */
+char *store_usual_path();
 /* Judges the file system that holds `path`, or that would hold it, and says how much room it has.
  */
 int store_check_place(const char *path, uint64_t *room, struct error *err);

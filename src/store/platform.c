@@ -41,7 +41,7 @@ static struct platform normalise(const char *os, const char *architecture, const
 
 int platform_parse(const char *text, struct platform *platform, struct error *err)
 {
-    AUTO(strlist) parts = {0};
+    AUTO(strlist) parts = {};
     struct utsname host;
 
     if (!text && uname(&host) == 0)
@@ -50,8 +50,8 @@ int platform_parse(const char *text, struct platform *platform, struct error *er
     if (parts.count == 0 || parts.count > 3)
         return fail(err, EINVAL, "'%s' is not a platform; expected one such as linux/arm64", text);
     if (parts.count == 1)
-        *platform =
-            normalise(NULL, equal(text, "linux") && uname(&host) == 0 ? host.machine : text, NULL);
+        *platform = normalise(
+            nullptr, equal(text, "linux") && uname(&host) == 0 ? host.machine : text, nullptr);
     else
         *platform = normalise(parts.items[0], parts.items[1], parts.items[2]);
     return 0;

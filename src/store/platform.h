@@ -1,8 +1,6 @@
 /* The system that an image is for, such as linux/arm64/v8. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/json.h"
 
 struct platform {
@@ -10,7 +8,7 @@ struct platform {
     char variant[16]; /* empty for the architecture's usual one */
 };
 
-/* Takes [OS/]ARCHITECTURE[/VARIANT], or NULL for this machine's. */
+/* Takes [OS/]ARCHITECTURE[/VARIANT], or null for this machine's. */
 int platform_parse(const char *text, struct platform *platform, struct error *err);
 /* Reads "os", "architecture" and "variant" from a config, or from an index entry's "platform". */
 struct platform platform_of(json_object *object);

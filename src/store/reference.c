@@ -10,10 +10,8 @@
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-enum {
-    MAX_NAME = 255,
-    MAX_TAG = 128
-};
+constexpr int MAX_NAME = 255;
+constexpr int MAX_TAG = 128;
 
 static bool consists_of(const char *text, const char *characters)
 {
@@ -32,7 +30,7 @@ bool is_digest_hex(const char *text)
 
 int digest_parse(const char *text, struct digest *digest, struct error *err)
 {
-    const char *hex = text ? after_prefix(text, DIGEST_PREFIX) : NULL;
+    const char *hex = text ? after_prefix(text, DIGEST_PREFIX) : nullptr;
 
     if (!hex || !is_digest_hex(hex))
         return fail(err, EINVAL, "the digest '%.140s' is not sha256: and 64 lower-case hex digits",
@@ -41,17 +39,17 @@ int digest_parse(const char *text, struct digest *digest, struct error *err)
     return 0;
 }
 
-/* Steps over a host name or a bracketed IPv6 address. NULL if there is neither. */
+/* Steps over a host name or a bracketed IPv6 address. Null if there is neither. */
 static const char *skip_host(const char *text)
 {
     if (*text == '[') {
         size_t length = strspn(text + 1, DIGITS "abcdefABCDEF:");
-        return length > 0 && text[1 + length] == ']' ? text + length + 2 : NULL;
+        return length > 0 && text[1 + length] == ']' ? text + length + 2 : nullptr;
     }
     for (;; text++) {
         size_t length = strspn(text, DIGITS LOWER UPPER "-");
         if (length == 0 || text[0] == '-' || text[length - 1] == '-')
-            return NULL;
+            return nullptr;
         text += length;
         if (*text != '.')
             return text;

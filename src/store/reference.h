@@ -1,8 +1,6 @@
 /* Image names, by Docker's grammar: [REGISTRY[:PORT]/]PATH[:TAG][@sha256:HEX]. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
 #define DOCKER_HUB "docker.io"
@@ -13,7 +11,7 @@ struct digest {
     char hex[65];
 };
 
-/* Takes "sha256:HEX". NULL is refused like any other bad text. */
+/* Takes "sha256:HEX". Null is refused like any other bad text. */
 int digest_parse(const char *text, struct digest *digest, struct error *err);
 bool is_hex(const char *text);
 bool is_digest_hex(const char *text);

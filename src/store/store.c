@@ -21,7 +21,7 @@ static const char *const areas[] = {"container-names", "containers", "drafts", "
  * interrupted start left there does not count. */
 static int check_unused(const struct store *store, struct error *err)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
 
     if (directory_list(store->dir, ".", &names, err) < 0)
         return -1;
@@ -75,7 +75,7 @@ static int initialise(const struct store *store, struct error *err)
 
 static int check_format(const struct store *store, struct error *err)
 {
-    AUTO(buffer) text = {0};
+    AUTO(buffer) text = {};
     uint64_t format;
 
     if (file_read(store->dir, "format", 64, &text, err) < 0)
@@ -95,12 +95,12 @@ int store_open(struct store *store, struct error *err)
     autofree char *path = store_choose_path(&store->is_scratch, err);
     struct stat st;
 
-    if (!path || store_check_place(path, &(uint64_t){0}, err) < 0 ||
+    if (!path || store_check_place(path, &(uint64_t){}, err) < 0 ||
         make_directories(AT_FDCWD, path, 0700, err) < 0)
         return -1;
 
     autoclose int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir < 0 || fstat(dir, &st) < 0 || !(store->path = realpath(path, NULL)))
+    if (dir < 0 || fstat(dir, &st) < 0 || !(store->path = realpath(path, nullptr)))
         return fail_errno(err, "cannot open the store %s", path);
     store->dir = take_fd(&dir);
     if (st.st_uid != geteuid())
@@ -156,7 +156,7 @@ int store_discard(const struct store *store, const char *path, struct error *err
 int store_empty_trash(const struct store *store, struct error *err)
 {
     autoclose int trash = openat(store->dir, "trash", O_PATH | O_CLOEXEC);
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     int result = directory_list(store->dir, "trash", &names, err);
 
     for (size_t i = 0; i < names.count; i++) {

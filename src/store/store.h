@@ -1,18 +1,15 @@
 /* The directory that holds images, layers, containers and volumes. docs/store.md has its format. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/file.h>
 
 #include "base/error.h"
 
-enum {
-    STORE_FORMAT = 1
-};
+constexpr int STORE_FORMAT = 1;
 
 struct store {
-    char *path; /* absolute; NULL until it is open */
+    char *path; /* absolute; null until it is open */
     int dir;
     bool is_scratch; /* any of its files may be purged */
 };

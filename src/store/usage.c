@@ -30,7 +30,7 @@ static void walk(const struct store *store, const char *path, size_t layer,
                  struct holdings *holdings)
 {
     autofree char *full = path_join(store->path, path);
-    FTS *tree = fts_open((char *[]){full, NULL}, FTS_PHYSICAL | FTS_XDEV, NULL);
+    FTS *tree = fts_open((char *[]){full, nullptr}, FTS_PHYSICAL | FTS_XDEV, nullptr);
     struct holding others = {.layer = layer};
 
     for (FTSENT *entry; tree && (entry = fts_read(tree));) {
@@ -71,7 +71,7 @@ static size_t run_length(const struct holdings *holdings, size_t first)
 /* Leaves out files that also have a name elsewhere. */
 static uint64_t measure_alone(const struct store *store, const char *path)
 {
-    AUTO(holdings) holdings = {0};
+    AUTO(holdings) holdings = {};
     uint64_t bytes = 0;
 
     walk(store, path, 0, &holdings);
@@ -110,8 +110,8 @@ static void book(const struct holding *run, size_t length, const bool *uses, siz
 int usage_measure(const struct store *store, const struct image_list *images, struct usage *usage,
                   struct error *err)
 {
-    AUTO(strlist) keys = {0};
-    AUTO(holdings) holdings = {0};
+    AUTO(strlist) keys = {};
+    AUTO(holdings) holdings = {};
 
     if (directory_list(store->dir, LAYERS, &keys, err) < 0)
         return -1;

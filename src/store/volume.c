@@ -25,7 +25,7 @@ static int fill(const char *path, const struct tree *image, const char *source, 
     autofree char *drafts = xasprintf("%s/../drafts", folder), *draft = path_join(drafts, suffix);
     int result = make_directories(AT_FDCWD, drafts, 0700, err) < 0
                      ? -1
-                     : copy_from_tree(image, source, AT_FDCWD, draft, NULL, err);
+                     : copy_from_tree(image, source, AT_FDCWD, draft, nullptr, err);
     if (result == 0 && (chmod(draft, mode | S_IRWXU) < 0 ||
                         (rename(draft, path) < 0 && errno != EEXIST && errno != ENOTEMPTY)))
         result = fail_errno(err, "cannot make %s", path);
@@ -35,7 +35,7 @@ static int fill(const char *path, const struct tree *image, const char *source, 
 
 static int create(const char *path, const struct tree *image, const char *target, struct error *err)
 {
-    autofree char *source = image ? tree_resolve(image, target, 0) : NULL;
+    autofree char *source = image ? tree_resolve(image, target, 0) : nullptr;
     autofree char *folder = path_parent(path);
     struct stat st;
 
@@ -55,12 +55,12 @@ char *volume_provide(const struct store *store, const char *name, const struct t
         error_set(err, ENOENT,
                   "there is no HOME to keep the volume %s in; mount a directory with -v PATH:%s",
                   name, target);
-        return NULL;
+        return nullptr;
     }
 
     autofree char *path = xasprintf("%s/volumes/%s", lasting, name);
     if (store_check_name("volume", name, err) < 0 ||
         (access(path, F_OK) < 0 && create(path, image, target, err) < 0))
-        return NULL;
+        return nullptr;
     return take_pointer(path);
 }

@@ -32,7 +32,7 @@ static bool is_cache(const char *name)
 /* What cannot be read counts as a file. */
 static bool has_own_files(const struct tree *upper, const char *path)
 {
-    AUTO(strlist) names = {0};
+    AUTO(strlist) names = {};
     struct error ignored;
 
     if (tree_list(upper, path, &names, &ignored) < 0)
@@ -50,7 +50,7 @@ static bool has_own_files(const struct tree *upper, const char *path)
 
 static int pack(const char *folder, const char *path, struct error *err)
 {
-    AUTO(strlist) command = {0};
+    AUTO(strlist) command = {};
 
     strlist_split(&command, "tar --create --force-local", " ");
     for (size_t i = 0; i < LENGTH(caches); i++)
@@ -93,7 +93,7 @@ int container_conclude(const struct store *store, const struct container *contai
     bool drops = json_get_flag(container->settings, "dropIfEmpty");
     autofree char *folder = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
     autofree char *mark = xasprintf("%s/../" CONCLUDED, folder);
-    AUTO(tree) upper = {0};
+    AUTO(tree) upper = {};
 
     if (json_get_flag(container->settings, "remove"))
         return container_remove(store, container, err);
@@ -118,7 +118,7 @@ static void conclude_ended(const struct store *store, const char *id, int how)
 {
     autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
     autoclose int turn = openat(dir, "work", O_RDONLY | O_CLOEXEC);
-    AUTO(container) ended = {0};
+    AUTO(container) ended = {};
     struct error ignored;
 
     if (TEMP_FAILURE_RETRY(flock(dir, LOCK_SH | how)) == 0 &&
@@ -128,7 +128,7 @@ static void conclude_ended(const struct store *store, const char *id, int how)
 
 void container_conclude_killed(const struct store *store)
 {
-    AUTO(strlist) ids = {0};
+    AUTO(strlist) ids = {};
     struct error ignored;
 
     directory_list(store->dir, CONTAINERS, &ids, &ignored);

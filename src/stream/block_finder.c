@@ -4,20 +4,18 @@
 #include <pthread.h>
 #include <string.h>
 
-enum {
-    PRECODE_SYMBOLS = 19,
-    PRECODE_BITS = 7,
-    CODE_BITS = 15,
-    END_OF_BLOCK = 256,
-    PRECODE_OFFSET = 17,    /* after BFINAL, BTYPE, HLIT, HDIST and HCLEN */
-    MAX_HEADER_BYTES = 600, /* with room for the last 8-byte load */
-    BYTES_PER_STEP = 6,     /* a 64-bit load shows the first 13 bits at 48 starts */
-};
+constexpr int PRECODE_SYMBOLS = 19;
+constexpr int PRECODE_BITS = 7;
+constexpr int CODE_BITS = 15;
+constexpr int END_OF_BLOCK = 256;
+constexpr int PRECODE_OFFSET = 17;    /* after BFINAL, BTYPE, HLIT, HDIST and HCLEN */
+constexpr int MAX_HEADER_BYTES = 600; /* with room for the last 8-byte load */
+constexpr int BYTES_PER_STEP = 6;     /* a 64-bit load shows the first 13 bits at 48 starts */
 
 /* For four 3-bit code lengths: how many of the precode's 128 leaves they cover. */
 static uint16_t leaves_of_four[1 << 12];
 
-static void make_table(void)
+static void make_table()
 {
     for (unsigned lengths = 0; lengths < 1 << 12; lengths++)
         for (unsigned rest = lengths; rest; rest >>= 3)
@@ -80,7 +78,7 @@ static bool has_valid_codes(const uint8_t *data, size_t bit, uint64_t precode, u
         uint8_t bits, least;
     } repeats[] = {{2, 3}, {3, 3}, {7, 11}};
     const unsigned all = 1 << CODE_BITS, total = literals + distances;
-    struct precode_entry table[1 << PRECODE_BITS] = {0};
+    struct precode_entry table[1 << PRECODE_BITS] = {};
     unsigned leaves[2] = {0, 0}, length = 0;
 
     build_precode(precode, table);

@@ -1,7 +1,6 @@
 /* Finds where a deflate block may start, in data that is entered in the middle. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -21,7 +21,7 @@ static uint32_t multiply(uint32_t a, uint32_t b)
     return product;
 }
 
-static void make_factors(void)
+static void make_factors()
 {
     zero_run_factors[0] = X_TO_THE_8;
     for (size_t n = 1; n < 64; n++)

@@ -10,12 +10,10 @@
 #include "stream/threads.h"
 #include "stream/zstd.h"
 
-enum {
-    /* Guessing costs a third more work, and on fewer cores the other stages need them. */
-    MIN_PARALLEL_CORES = 4,
-    MIN_BYTES_PER_THREAD = 2 << 20,
-    ZSTD_READ_AHEAD = 8
-};
+/* Guessing costs a third more work, and on fewer cores the other stages need them. */
+constexpr int MIN_PARALLEL_CORES = 4;
+constexpr int MIN_BYTES_PER_THREAD = 2 << 20;
+constexpr int ZSTD_READ_AHEAD = 8;
 
 static bool has_magic(const struct chunk *first, size_t offset, const char *magic)
 {
@@ -49,7 +47,7 @@ struct sniffer {
 static int sniff(struct sniffer *self, struct error *err)
 {
     unsigned threads = (unsigned)smaller(idle_cores(), self->size / MIN_BYTES_PER_THREAD);
-    struct chunk *first = NULL;
+    struct chunk *first = nullptr;
 
     if (self->inner->read(self->inner, &first, err) < 0)
         return -1;

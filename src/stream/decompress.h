@@ -1,7 +1,5 @@
 #pragma once
 
-#include <stdbool.h>
-
 #include "stream/stream.h"
 
 bool is_compressed(const struct chunk *first);

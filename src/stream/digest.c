@@ -11,10 +11,10 @@ struct hasher {
     struct stream stream;
     struct stream *source;
     struct digest *digest;
-    EVP_MD_CTX *context; /* NULL after the end */
+    EVP_MD_CTX *context; /* Null after the end */
 };
 
-static EVP_MD_CTX *hash_begin(void)
+static EVP_MD_CTX *hash_begin()
 {
     EVP_MD_CTX *context = must_allocate(EVP_MD_CTX_new());
 
@@ -28,7 +28,7 @@ static struct digest hash_end(EVP_MD_CTX *context)
     uint8_t bytes[SHA256_DIGEST_LENGTH];
     struct digest digest;
 
-    EVP_DigestFinal(context, bytes, NULL);
+    EVP_DigestFinal(context, bytes, nullptr);
     EVP_MD_CTX_free(context);
     format_hex(digest.hex, bytes, sizeof bytes);
     return digest;

@@ -9,13 +9,11 @@
 #include "base/cleanup.h"
 #include "stream/crc.h"
 
-enum {
-    TWIN_STEP = 128 << 10 /* of output, between looks at whether the twins agree */
-};
+constexpr int TWIN_STEP = 128 << 10; /* of output, between looks at whether the twins agree */
 
 static uint8_t made_up_windows[2][WINDOW_SIZE];
 
-static void make_up_windows(void)
+static void make_up_windows()
 {
     for (unsigned i = 0; i < WINDOW_SIZE; i++) {
         made_up_windows[0][i] = (uint8_t)i;
@@ -86,7 +84,7 @@ bool guess_decode(struct guess *guess, struct piece *piece)
                           guess->first.block_state != ISAL_BLOCK_FINISH;) {
         struct guessed_chunk *out = &guess->chunks[guess->count++];
 
-        *out = (struct guessed_chunk){chunk_new(), guess->twinned ? chunk_new() : NULL};
+        *out = (struct guessed_chunk){chunk_new(), guess->twinned ? chunk_new() : nullptr};
         used += out->twin ? 2 : 1;
         if (!fill_chunk(guess, piece, out))
             return false;

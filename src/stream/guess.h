@@ -8,12 +8,10 @@
 
 #include "stream/gunzip.h"
 
-enum {
-    MAX_PIECE_SLICES = 6,
-    /* Bounds the memory of a guess, twins included. The serial decoder does what is left. */
-    MAX_GUESS_CHUNKS = 28,
-    WINDOW_SIZE = 32768
-};
+constexpr int MAX_PIECE_SLICES = 6;
+/* Bounds the memory of a guess, twins included. The serial decoder does what is left. */
+constexpr int MAX_GUESS_CHUNKS = 28;
+constexpr int WINDOW_SIZE = 32768;
 
 /* A block may start inside a byte. That byte's high bits are then handed on by value. */
 struct block_start {
@@ -33,7 +31,7 @@ struct guess {
     bool twinned; /* the second decoder still runs */
     struct guessed_chunk {
         struct chunk *bytes;
-        struct chunk *twin; /* the second decoder's output; may be shorter, or NULL */
+        struct chunk *twin; /* the second decoder's output; may be shorter, or null */
         uint32_t crc;
     } chunks[MAX_GUESS_CHUNKS];
     size_t count;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <isa-l/igzip_lib.h>
-#include <stdbool.h>
 
 #include "stream/stream.h"
 

@@ -16,12 +16,10 @@
 #include "stream/queue.h"
 #include "stream/threads.h"
 
-enum {
-    PIECE_CHUNKS = MAX_PIECE_SLICES - 2,
-    OUTPUT_CHUNKS = 24,       /* evens out stretches of small files, which are slow to unpack */
-    SEARCH_BYTES = 192 << 10, /* more than a block, for the common compressors */
-    OUTPUT_GOAL = 11 << 20,   /* of one piece; with its twin that fits in a guess */
-};
+constexpr int PIECE_CHUNKS = MAX_PIECE_SLICES - 2;
+constexpr int OUTPUT_CHUNKS = 24; /* evens out stretches of small files, which are slow to unpack */
+constexpr int SEARCH_BYTES = 192 << 10; /* more than a block, for the common compressors */
+constexpr int OUTPUT_GOAL = 11 << 20;   /* of one piece; with its twin that fits in a guess */
 
 /* Pieces in flight, in all streams: several layers share the cores. */
 static struct budget pieces_in_flight = BUDGET_INITIALIZER;
@@ -35,7 +33,7 @@ struct gzip {
     atomic_size_t piece_goal; /* in compressed bytes */
 
     pthread_mutex_t input_lock; /* step 1 */
-    struct stream *source;      /* NULL after its end */
+    struct stream *source;      /* Null after its end */
     struct slice carried;       /* the start of the next piece */
     struct block_start next_start;
     uint64_t taken;
@@ -88,7 +86,7 @@ static void read_piece(struct gzip *gzip, struct job *job)
     *job = (struct job){.number = gzip->taken++, .piece.start = gzip->next_start};
     if (gzip->carried.chunk)
         add_slice(job, gzip->carried);
-    gzip->carried.chunk = NULL;
+    gzip->carried.chunk = nullptr;
     while ((job->more = gzip->source->read(gzip->source, &chunk, &job->error)) > 0) {
         struct slice whole = {chunk, chunk->data, chunk->size};
 
@@ -141,7 +139,7 @@ static void stop(struct gzip *gzip)
     share_close(&gzip->share);
 }
 
-/* Takes the reference to a chunk, which may be NULL or empty. */
+/* Takes the reference to a chunk, which may be null or empty. */
 static int emit(struct gzip *gzip, struct chunk *chunk, struct error *err)
 {
     if (!chunk || chunk->size == 0)
@@ -242,10 +240,10 @@ static void *work(void *argument)
         share_give(&gzip->share);
         if (more <= 0) {
             stop(gzip);
-            queue_finish(&gzip->output, more < 0 ? &error : NULL);
+            queue_finish(&gzip->output, more < 0 ? &error : nullptr);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static int read_gzip(struct stream *stream, struct chunk **chunk, struct error *err)
@@ -260,7 +258,7 @@ static void close_gzip(struct stream *stream)
     stop(gzip);
     queue_abandon(&gzip->output);
     for (unsigned i = 0; i < gzip->worker_count; i++)
-        pthread_join(gzip->workers[i], NULL);
+        pthread_join(gzip->workers[i], nullptr);
     queue_clear(&gzip->output);
     chunk_release(gzip->carried.chunk);
     chunk_release(gzip->filling);

@@ -96,8 +96,8 @@ static void *run_pump(void *argument)
     do
         more = pump->source->read(pump->source, &chunk, &error);
     while (more > 0 && queue_push(&pump->queue, chunk));
-    queue_finish(&pump->queue, more < 0 ? &error : NULL);
-    return NULL;
+    queue_finish(&pump->queue, more < 0 ? &error : nullptr);
+    return nullptr;
 }
 
 static int read_pump(struct stream *stream, struct chunk **chunk, struct error *err)
@@ -110,7 +110,7 @@ static void close_pump(struct stream *stream)
     struct pump *pump = (struct pump *)stream;
 
     queue_abandon(&pump->queue);
-    pthread_join(pump->thread, NULL);
+    pthread_join(pump->thread, nullptr);
     queue_clear(&pump->queue);
     stream_close(&pump->source);
     free(pump);

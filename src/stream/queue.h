@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdbool.h>
 
 #include "stream/stream.h"
 
@@ -19,7 +18,7 @@ void queue_init(struct queue *queue, size_t depth);
 void queue_clear(struct queue *queue);
 
 /* For the producer. A push takes the reference, waits for room, and returns false if the consumer
- * has gone. `error` is NULL for a good end. */
+ * has gone. `error` is null for a good end. */
 bool queue_push(struct queue *queue, struct chunk *chunk);
 void queue_finish(struct queue *queue, const struct error *error);
 

@@ -24,7 +24,7 @@ static void pool_add(struct chunk *chunk)
     pthread_mutex_unlock(&pool.lock);
 }
 
-static void pool_grow(void)
+static void pool_grow()
 {
     uint8_t *page = must_allocate(aligned_alloc(HUGE_PAGE, HUGE_PAGE));
 
@@ -37,7 +37,7 @@ static void pool_grow(void)
     }
 }
 
-struct chunk *chunk_new(void)
+struct chunk *chunk_new()
 {
     for (;; pool_grow()) {
         pthread_mutex_lock(&pool.lock);
@@ -76,7 +76,7 @@ void stream_close(struct stream **stream)
 {
     if (*stream)
         (*stream)->close(*stream);
-    *stream = NULL;
+    *stream = nullptr;
 }
 
 /* A file, a pipe or memory. */
@@ -142,7 +142,7 @@ static struct stream *source_new(const void *memory, int fd, uint64_t offset, ui
     struct source *source = xmalloc(sizeof *source);
 
     *source = (struct source){
-        {read_source, close_source, size == UNKNOWN_SIZE ? NULL : skip_source},
+        {read_source, close_source, size == UNKNOWN_SIZE ? nullptr : skip_source},
         memory,
         fd,
         offset,
@@ -153,12 +153,12 @@ static struct stream *source_new(const void *memory, int fd, uint64_t offset, ui
 
 struct stream *stream_from_range(int fd, uint64_t offset, uint64_t size)
 {
-    return source_new(NULL, fd, offset, size);
+    return source_new(nullptr, fd, offset, size);
 }
 
 struct stream *stream_from_pipe(int fd)
 {
-    return source_new(NULL, fd, 0, UNKNOWN_SIZE);
+    return source_new(nullptr, fd, 0, UNKNOWN_SIZE);
 }
 
 struct stream *stream_from_memory(const void *data, size_t size)
@@ -203,7 +203,7 @@ struct stream *stream_put_back(struct chunk *first, struct stream *source)
     struct put_back *self = xmalloc(sizeof *self);
 
     *self = (struct put_back){
-        {read_put_back, close_put_back, source->skip ? skip_put_back : NULL}, first, source};
+        {read_put_back, close_put_back, source->skip ? skip_put_back : nullptr}, first, source};
     return &self->stream;
 }
 

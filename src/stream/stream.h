@@ -23,9 +23,9 @@ struct chunk {
 };
 
 /* All three are safe in any thread. A new chunk is empty and has one reference. */
-struct chunk *chunk_new(void);
+struct chunk *chunk_new();
 struct chunk *chunk_hold(struct chunk *chunk);
-void chunk_release(struct chunk *chunk); /* takes NULL */
+void chunk_release(struct chunk *chunk); /* takes null */
 /* Appends as much as fits, and returns how much that was. */
 size_t chunk_add(struct chunk *chunk, const void *data, size_t size);
 
@@ -42,11 +42,11 @@ struct stream {
     int (*read)(struct stream *stream, struct chunk **chunk, struct error *err);
     /* Stops its threads, closes the stream that it reads from, and frees it. Valid at any point. */
     void (*close)(struct stream *stream);
-    /* Where it is not NULL: passes over up to `size` bytes unread, and returns how many. */
+    /* Where it is not null: passes over up to `size` bytes unread, and returns how many. */
     uint64_t (*skip)(struct stream *stream, uint64_t size);
 };
 
-void stream_close(struct stream **stream); /* takes a pointer to NULL */
+void stream_close(struct stream **stream); /* takes a pointer to null */
 #define autostream __attribute__((cleanup(stream_close)))
 
 /* `size` bytes of a regular file, from `offset` on. It does not own the descriptor. */
@@ -55,10 +55,10 @@ struct stream *stream_from_range(int fd, uint64_t offset, uint64_t size);
 struct stream *stream_from_pipe(int fd);
 /* It does not own the bytes. */
 struct stream *stream_from_memory(const void *data, size_t size);
-/* Hands out `first` (it takes the reference; may be NULL), and then the rest of `source`. */
+/* Hands out `first` (it takes the reference; may be null), and then the rest of `source`. */
 struct stream *stream_put_back(struct chunk *first, struct stream *source);
 
-/* Appends the rest of a stream to `out`, or drops it if `out` is NULL. Past `limit` is EFBIG. */
+/* Appends the rest of a stream to `out`, or drops it if `out` is null. Past `limit` is EFBIG. */
 int stream_read_all(struct stream *stream, uint64_t limit, struct buffer *out, struct error *err);
 
 static inline uint64_t smaller(uint64_t a, uint64_t b)

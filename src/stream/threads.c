@@ -15,8 +15,8 @@ static unsigned cores;
 /* The number at `index` in a small file of numbers, or `fallback`. */
 static uint64_t read_field(const char *path, size_t index, uint64_t fallback)
 {
-    AUTO(buffer) text = {0};
-    AUTO(strlist) fields = {0};
+    AUTO(buffer) text = {};
+    AUTO(strlist) fields = {};
     struct error ignored;
     uint64_t value;
 
@@ -26,7 +26,7 @@ static uint64_t read_field(const char *path, size_t index, uint64_t fallback)
                                                                                          : fallback;
 }
 
-static void count_cores(void)
+static void count_cores()
 {
     const char *chosen = getenv("GPUBOX_THREADS");
     uint64_t online = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), count = online;
@@ -50,7 +50,7 @@ static void count_cores(void)
     cores = (unsigned)smaller(idle > half ? idle : half, MAX_CORES);
 }
 
-unsigned idle_cores(void)
+unsigned idle_cores()
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -62,7 +62,7 @@ pthread_t thread_start(const char *name, void *(*run)(void *), void *argument)
 {
     pthread_t thread;
 
-    if ((errno = pthread_create(&thread, NULL, run, argument)) != 0) {
+    if ((errno = pthread_create(&thread, nullptr, run, argument)) != 0) {
         perror("gpubox: cannot start a thread (GPUBOX_THREADS=1 needs the fewest)");
         abort();
     }

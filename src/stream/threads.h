@@ -3,14 +3,11 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 
-enum {
-    MAX_CORES = 16 /* with more, SHA-256 still sets the pace, and only memory grows */
-};
+constexpr int MAX_CORES = 16; /* with more, SHA-256 still sets the pace, and only memory grows */
 
 /* The cores that we may use and that were idle at the first call, or GPUBOX_THREADS. */
-unsigned idle_cores(void);
+unsigned idle_cores();
 
 /* The name shows in top and perf. Like running out of memory, a refused thread aborts. */
 pthread_t thread_start(const char *name, void *(*run)(void *), void *argument);
@@ -26,10 +23,7 @@ struct budget {
     unsigned used;
 };
 
-#define BUDGET_INITIALIZER                                                                         \
-    {                                                                                              \
-        .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER                       \
-    }
+#define BUDGET_INITIALIZER {.lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER}
 
 /* What one stream has of a budget. */
 struct share {

@@ -1,7 +1,6 @@
 #include "stream/zstd.h"
 
 #include <fcntl.h>
-#include <stdbool.h>
 #include <zstd.h>
 
 #include "base/alloc.h"

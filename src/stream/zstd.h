@@ -8,7 +8,7 @@ struct stream *stream_from_zstd(struct stream *source);
 
 /* Compresses into a new file. A failure is kept, and reported at the end. */
 struct zstd_file {
-    struct ZSTD_CCtx_s *context; /* NULL until it is open */
+    struct ZSTD_CCtx_s *context; /* Null until it is open */
     const char *name;
     int fd;
     int error;

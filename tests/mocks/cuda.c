@@ -6,20 +6,20 @@
 #include <string.h>
 #include <unistd.h>
 
-int cuInit(void)
+int cuInit()
 {
     const char *result = getenv("MOCK_CUINIT");
 
     if (result && strcmp(result, "hang") == 0)
         pause();
-    return result ? (int)strtol(result, NULL, 10) : 0;
+    return result ? (int)strtol(result, nullptr, 10) : 0;
 }
 
 int cuDeviceGetCount(int *count)
 {
-    glob_t nodes = {0};
+    glob_t nodes = {};
 
-    glob("/dev/nvidia[0-9]*", 0, NULL, &nodes);
+    glob("/dev/nvidia[0-9]*", 0, nullptr, &nodes);
     *count = (int)nodes.gl_pathc;
     globfree(&nodes);
     return 0;
@@ -30,9 +30,8 @@ int cuDeviceGetName(char *name, int size)
     return snprintf(name, (size_t)size, "Mock") < 0;
 }
 
-int cuMemcpyDtoH_v2(uint32_t *out, uint64_t memory, size_t size)
+int cuMemcpyDtoH_v2(uint32_t *out, uint64_t, size_t size)
 {
-    (void)memory;
     for (uint32_t i = 0; i < size / sizeof *out; i++)
         out[i] = getenv("MOCK_WRONG_RESULT") ? i : i * i;
     return 0;

@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    LARGE = 8 << 20
-};
+constexpr int LARGE = 8 << 20;
 
 static char sent[LARGE], received[LARGE];
 

@@ -6,13 +6,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    FIRST_BUS = 0x10,
-    FIRST_INSTANCE = 0x1000,
-    NOT_FOUND = 6
-};
+constexpr int FIRST_BUS = 0x10;
+constexpr int FIRST_INSTANCE = 0x1000;
+constexpr int NOT_FOUND = 6;
 
-int nvmlInit_v2(void)
+int nvmlInit_v2()
 {
     const char *log = getenv("MOCK_LOG");
 
@@ -27,7 +25,7 @@ int nvmlSystemGetCudaDriverVersion(int *version)
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *device)
 {
-    *device = strtoul(address + sizeof "0000", NULL, 16);
+    *device = strtoul(address + sizeof "0000", nullptr, 16);
     return 0;
 }
 
@@ -35,7 +33,7 @@ int nvmlDeviceGetBrand(uintptr_t device, int *brand)
 {
     const char *chosen = getenv("MOCK_BRAND");
 
-    *brand = chosen ? (int)strtol(chosen, NULL, 10) : 2;
+    *brand = chosen ? (int)strtol(chosen, nullptr, 10) : 2;
     return !device;
 }
 

@@ -23,17 +23,17 @@ static void show(const char *name, long result)
     printf("%s=%s\n", name, result >= 0 ? "ok" : strerrorname_np(errno));
 }
 
-static void try_calls(void)
+static void try_calls()
 {
     int policy;
 
-    show("get_mempolicy", syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0));
-    show("set_mempolicy", syscall(SYS_set_mempolicy, 0, NULL, 0));
-    show("mbind", syscall(SYS_mbind, NULL, 0, 0, NULL, 0, 0));
+    show("get_mempolicy", syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0));
+    show("set_mempolicy", syscall(SYS_set_mempolicy, 0, nullptr, 0));
+    show("mbind", syscall(SYS_mbind, nullptr, 0, 0, nullptr, 0, 0));
     show("unshare", unshare(CLONE_NEWUSER));
-    show("clone3", syscall(SYS_clone3, NULL, 0));
+    show("clone3", syscall(SYS_clone3, nullptr, 0));
     show("keyctl", syscall(SYS_keyctl, 0, -3, 0));
-    show("io_uring", syscall(SYS_io_uring_setup, 1, NULL));
+    show("io_uring", syscall(SYS_io_uring_setup, 1, nullptr));
     show("tiocsti", syscall(SYS_ioctl, 0, TIOCSTI | 1UL << 32, "x"));
     show("open_setuid", open("/tmp/new", O_CREAT | O_WRONLY, S_ISUID | 0755));
     show("open_stray_mode", syscall(SYS_openat, AT_FDCWD, "/", O_RDONLY, -1));
@@ -44,9 +44,9 @@ static void try_calls(void)
 static void *become(void *argument)
 {
     char **words = argument;
-    unsigned id = (unsigned)strtoul(words[0], NULL, 10);
+    unsigned id = (unsigned)strtoul(words[0], nullptr, 10);
 
-    if (setgroups(0, NULL) == 0 && setgid(id + 1) == 0 && setuid(id) == 0)
+    if (setgroups(0, nullptr) == 0 && setgid(id + 1) == 0 && setuid(id) == 0)
         execvp(words[1], words + 1);
     perror("probe");
     exit(EXIT_FAILURE);
@@ -63,7 +63,7 @@ int main(int argc, char **argv)
         for (char **path = argv + 2; *path; path++)
             show(*path, open(*path, O_RDWR));
     else if (argc > 3 && strcmp(argv[1], "become") == 0)
-        return pthread_create(&thread, NULL, become, argv + 2) || pthread_join(thread, NULL);
+        return pthread_create(&thread, nullptr, become, argv + 2) || pthread_join(thread, nullptr);
     else if (argc == 4 && getxattr(argv[2], argv[3], value, sizeof value - 1) >= 0)
         puts(value);
     else

@@ -1,5 +1,7 @@
 """A real HTCondor pool of one machine, run by an ordinary user, with two made-up GPUs."""
 
+import time
+
 from support.box import wait_until
 from support.hosts import uuid_of
 
@@ -65,6 +67,18 @@ class Condor:
         wait_until(
             lambda: "Unclaimed" in box.host("condor_status", status=None).stdout, "it is up", 90
         )
+
+    def run(self, box, name):
+        """Submits a job file, and waits until the job has ended."""
+        box.host("condor_submit", name)
+
+        def has_ended():
+            queue = box.host("condor_q", "-af", "HoldReason").stdout
+            assert queue in ("", "undefined\n"), queue
+            time.sleep(0.5)
+            return not queue
+
+        wait_until(has_ended, f"the job {name} has ended", 200)
 
     def __enter__(self):
         return self

@@ -11,9 +11,7 @@
 #include "stream/guess.h"
 #include "stream/gzip.h"
 
-enum {
-    MIB = 1 << 20
-};
+constexpr int MIB = 1 << 20;
 
 /* Hands out small chunks of random sizes, so that a little data makes many pieces. */
 struct crumbs {
@@ -23,13 +21,12 @@ struct crumbs {
     uint64_t seed;
 };
 
-static int read_crumb(struct stream *stream, struct chunk **chunk, struct error *err)
+static int read_crumb(struct stream *stream, struct chunk **chunk, struct error *)
 {
     struct crumbs *crumbs = (struct crumbs *)stream;
     size_t size = smaller(1 + random_below(&crumbs->seed, crumbs->largest),
                           crumbs->data->size - crumbs->offset);
 
-    (void)err;
     if (size == 0)
         return 0;
     *chunk = chunk_new();
@@ -83,13 +80,13 @@ static bool zlib_inflates(const struct buffer *packed, struct buffer *plain)
 
 static void assert_agrees_with_zlib(const struct buffer *packed, size_t crumb)
 {
-    AUTO(buffer) expected = {0};
+    AUTO(buffer) expected = {};
     bool valid = zlib_inflates(packed, &expected);
 
     for (unsigned threads = 1; threads <= 6; threads += 5) {
         autostream struct stream *stream = open_gzip(packed, threads, crumb);
-        AUTO(buffer) actual = {0};
-        struct error err = {0};
+        AUTO(buffer) actual = {};
+        struct error err = {};
 
         if ((stream_read_all(stream, UNKNOWN_SIZE, &actual, &err) == 0) != valid)
             fail_msg("zlib %s it; on %u threads: '%s'", valid ? "takes" : "refuses", threads,
@@ -122,13 +119,13 @@ static void add_mixture(struct buffer *out, size_t size, uint64_t *seed)
 TEST(every_level_and_strategy)
 {
     for (uint64_t round = 0; round < 14; round++) {
-        AUTO(buffer) plain = {0};
-        AUTO(buffer) packed = {0};
+        AUTO(buffer) plain = {};
+        AUTO(buffer) packed = {};
         uint64_t seed = round;
 
         add_mixture(&plain, 3 * MIB, &seed);
         add_member(&packed, plain.data, plain.size, round < 10 ? (int)round : 6,
-                   round < 10 ? Z_DEFAULT_STRATEGY : (int)round - 9, NULL);
+                   round < 10 ? Z_DEFAULT_STRATEGY : (int)round - 9, nullptr);
         assert_agrees_with_zlib(&packed, round % 2 ? 40000 : 200000);
     }
 }
@@ -136,8 +133,8 @@ TEST(every_level_and_strategy)
 TEST(members_with_every_header_field)
 {
     gz_header header = {.extra = (Bytef *)"xy", .name = (Bytef *)"a", .comment = (Bytef *)""};
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) packed = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) packed = {};
     uint64_t seed = 1;
 
     add_mixture(&plain, MIB, &seed);
@@ -145,7 +142,7 @@ TEST(members_with_every_header_field)
         header.extra_len = (uInt)i % 3;
         header.hcrc = i & 2;
         add_member(&packed, plain.data, i % 4 ? random_below(&seed, plain.size) : (size_t)i, i % 9,
-                   0, i % 2 ? &header : NULL);
+                   0, i % 2 ? &header : nullptr);
         if (i == 1)
             assert_agrees_with_zlib(&packed, 3);
     }
@@ -155,16 +152,16 @@ TEST(members_with_every_header_field)
 /* The inner file's block headers look like starts, and are false. */
 TEST(gzip_inside_stored_blocks)
 {
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) inner = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) inner = {};
     uint64_t seed = 2;
 
     add_mixture(&plain, 3 * MIB, &seed);
-    add_member(&inner, plain.data, plain.size, 6, 0, NULL);
+    add_member(&inner, plain.data, plain.size, 6, 0, nullptr);
     add_mixture(&inner, MIB, &seed);
     for (int level = 0; level <= 6; level += 6) {
-        AUTO(buffer) outer = {0};
-        add_member(&outer, inner.data, inner.size, level, 0, NULL);
+        AUTO(buffer) outer = {};
+        add_member(&outer, inner.data, inner.size, level, 0, nullptr);
         assert_agrees_with_zlib(&outer, 60000);
     }
 }
@@ -172,26 +169,26 @@ TEST(gzip_inside_stored_blocks)
 /* A piece grows past what a guess may hold, with every byte coming from the unknown window. */
 TEST(long_runs_of_zeros)
 {
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) packed = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) packed = {};
     uint64_t seed = 3;
 
     add_mixture(&plain, MIB, &seed);
     memset(buffer_reserve(&plain, 90 * MIB), 0, 90 * MIB);
     plain.size += 90 * MIB;
     add_mixture(&plain, MIB, &seed);
-    add_member(&packed, plain.data, plain.size, 6, 0, NULL);
+    add_member(&packed, plain.data, plain.size, 6, 0, nullptr);
     assert_agrees_with_zlib(&packed, 16000);
 }
 
 TEST(cut_and_damaged_streams)
 {
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) packed = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) packed = {};
     uint64_t seed = 4;
 
     add_mixture(&plain, MIB, &seed);
-    add_member(&packed, plain.data, plain.size, 6, 0, NULL);
+    add_member(&packed, plain.data, plain.size, 6, 0, nullptr);
     for (size_t round = 0; round < 80; round++) {
         size_t place = round < 18 ? packed.size - 1 - round / 2 : random_below(&seed, packed.size);
         uint8_t flip = (uint8_t)(1 << random_below(&seed, 8));
@@ -209,12 +206,12 @@ TEST(cut_and_damaged_streams)
 
 TEST(closing_early_stops_the_workers)
 {
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) packed = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) packed = {};
     uint64_t seed = 5;
 
     add_mixture(&plain, 4 * MIB, &seed);
-    add_member(&packed, plain.data, plain.size, 1, 0, NULL);
+    add_member(&packed, plain.data, plain.size, 1, 0, nullptr);
     for (int reads = 0; reads < 4; reads++) {
         autostream struct stream *stream = open_gzip(&packed, 8, 30000);
         struct chunk *chunk;
@@ -230,14 +227,14 @@ TEST(closing_early_stops_the_workers)
 /* The tests above would also pass if no guess were ever taken. */
 TEST(a_guess_at_a_found_start_is_spliced_and_right)
 {
-    AUTO(buffer) plain = {0};
-    AUTO(buffer) packed = {0};
+    AUTO(buffer) plain = {};
+    AUTO(buffer) packed = {};
     uint64_t seed = 6;
     size_t spliced = 0, bit;
     struct error err;
 
     add_mixture(&plain, 900000, &seed);
-    add_member(&packed, plain.data, plain.size, 6, 0, NULL);
+    add_member(&packed, plain.data, plain.size, 6, 0, nullptr);
 
     uint8_t *data = (uint8_t *)packed.data;
     for (size_t from = packed.size / 4; from < packed.size * 3 / 4; from += packed.size / 20) {
@@ -248,10 +245,10 @@ TEST(a_guess_at_a_found_start_is_spliced_and_right)
         assert_true(find_block_start(data + from, packed.size - from, &bit));
         size_t cut = from + (bit + 7) / 8, lead = (8 - bit % 8) % 8;
         struct piece piece = {{true, (uint8_t)lead, (uint8_t)(data[cut - 1] >> (8 - lead))},
-                              {{NULL, data + cut, packed.size - cut}},
+                              {{nullptr, data + cut, packed.size - cut}},
                               .count = 1};
 
-        assert_int_equal(gunzip_decode(truth, &(struct slice){NULL, data, cut}, head, &err), 0);
+        assert_int_equal(gunzip_decode(truth, &(struct slice){nullptr, data, cut}, head, &err), 0);
         assert_true(guess_decode(guess, &piece) && guess_splice(guess, piece.start, truth));
         guess_resolve(guess);
         assert_int_equal(head->size + guess->chunks[0].bytes->size, plain.size);
@@ -266,7 +263,7 @@ TEST(a_guess_at_a_found_start_is_spliced_and_right)
     assert_true(spliced >= 10);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_level_and_strategy),
@@ -277,5 +274,5 @@ int main(void)
         cmocka_unit_test(closing_early_stops_the_workers),
         cmocka_unit_test(a_guess_at_a_found_start_is_spliced_and_right),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

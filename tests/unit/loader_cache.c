@@ -20,8 +20,8 @@ static void read_real(struct buffer *file, struct loader_cache *cache)
 
 static void assert_survives_writing(const struct loader_cache *cache)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) again = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) again = {};
 
     loader_cache_format(cache, &file);
     loader_cache_parse(&file, &again);
@@ -38,9 +38,9 @@ static void assert_survives_writing(const struct loader_cache *cache)
 
 TEST(names_put_in_any_order_come_out_in_ldconfigs)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) real = {0};
-    AUTO(loader_cache) rebuilt = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) real = {};
+    AUTO(loader_cache) rebuilt = {};
     uint64_t seed = 1;
     size_t next = 0;
 
@@ -59,10 +59,10 @@ TEST(names_put_in_any_order_come_out_in_ldconfigs)
 
 TEST(the_current_format_is_found_after_the_old_one)
 {
-    AUTO(buffer) file = {0};
-    AUTO(buffer) both = {0};
-    AUTO(loader_cache) real = {0};
-    AUTO(loader_cache) parsed = {0};
+    AUTO(buffer) file = {};
+    AUTO(buffer) both = {};
+    AUTO(loader_cache) real = {};
+    AUTO(loader_cache) parsed = {};
     const uint32_t old[1 + 3 * 2] = {2};
 
     read_real(&file, &real);
@@ -77,14 +77,14 @@ TEST(the_current_format_is_found_after_the_old_one)
 
 TEST(a_damaged_cache_still_gives_a_valid_one)
 {
-    AUTO(buffer) file = {0};
-    AUTO(loader_cache) real = {0};
+    AUTO(buffer) file = {};
+    AUTO(loader_cache) real = {};
     uint64_t seed = 2;
 
     read_real(&file, &real);
     for (int round = 0; round < 300; round++) {
-        AUTO(buffer) damaged = {0};
-        AUTO(loader_cache) cache = {0};
+        AUTO(buffer) damaged = {};
+        AUTO(loader_cache) cache = {};
 
         buffer_add(&damaged, file.data, round % 3 ? file.size : 1 + random_below(&seed, file.size));
         for (int hits = 0; hits < 8; hits++)
@@ -96,12 +96,12 @@ TEST(a_damaged_cache_still_gives_a_valid_one)
     }
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_put_in_any_order_come_out_in_ldconfigs),
         cmocka_unit_test(the_current_format_is_found_after_the_old_one),
         cmocka_unit_test(a_damaged_cache_still_gives_a_valid_one),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

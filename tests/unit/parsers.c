@@ -17,8 +17,8 @@
 static char *babble(uint64_t *seed, const char *vocabulary, size_t most)
 {
     autofree char *copy = xstrdup(vocabulary);
-    AUTO(strlist) words = {0};
-    struct buffer text = {0};
+    AUTO(strlist) words = {};
+    struct buffer text = {};
 
     for (char *rest = copy, *word; (word = strsep(&rest, "|"));)
         strlist_add(&words, word);
@@ -63,7 +63,7 @@ TEST(names_follow_the_distribution_grammar_and_print_back)
         struct error err;
         bool valid = reference_parse(text, &name, &err) == 0;
 
-        if (valid != (regexec(&grammar, path, 0, NULL, 0) == 0))
+        if (valid != (regexec(&grammar, path, 0, nullptr, 0) == 0))
             fail_msg("%s is %s", text, valid ? "accepted" : "refused");
         if (!valid)
             continue;
@@ -95,9 +95,9 @@ TEST(a_challenge_survives_quoting_and_other_schemes)
 
     for (int round = 0; round < 3000; round++) {
         autofree char *scope = babble(&seed, "a|,|=|\"|\\| |realm=|Basic ", 8);
-        AUTO(buffer) header = {0};
-        AUTO(challenge) challenge = {0};
-        AUTO(challenge) noise = {0};
+        AUTO(buffer) header = {};
+        AUTO(challenge) challenge = {};
+        AUTO(challenge) noise = {};
 
         buffer_printf(&header, "Basic realm=\"no\", bearer Realm = \"https://a/b\",scope=\"");
         for (const char *c = scope; *c; c++)
@@ -121,7 +121,7 @@ TEST(an_accepted_mount_has_a_clean_absolute_target)
 
     for (size_t round = 0; round < 30000; round++) {
         autofree char *text = babble(&seed, "/a|/|..|:|,|ro|\"|=|type=bind|src=|dst=/b|size=1k", 6);
-        AUTO(sandbox) sandbox = {0};
+        AUTO(sandbox) sandbox = {};
         struct error err;
 
         if (readers[round % LENGTH(readers)](&sandbox, text, &err) < 0)
@@ -142,7 +142,7 @@ TEST(accepted_ports_are_in_range)
 
     for (int round = 0; round < 30000; round++) {
         autofree char *text = babble(&seed, "80|6553|5|6|0|:|:|-|/udp|[::1]|1.2.3.4", 7);
-        AUTO(sandbox) sandbox = {0};
+        AUTO(sandbox) sandbox = {};
         struct error err;
 
         if (sandbox_publish(&sandbox, text, &err) < 0)
@@ -161,12 +161,12 @@ TEST(a_device_list_means_the_same_with_and_without_quotes)
     for (int round = 0; round < 3000; round++) {
         autofree char *list = babble(&seed, "0,|12,|GPU-ab,|0000:3b:00.0,|1:2,", 5);
         autofree char *plain = xasprintf("device=%s7", list), *quoted = xasprintf("\"%s\"", plain);
-        AUTO(gpu_wish) first = {0};
-        AUTO(gpu_wish) second = {0};
+        AUTO(gpu_wish) first = {};
+        AUTO(gpu_wish) second = {};
         struct error err;
 
-        assert_int_equal(gpu_wish_parse(plain, &(struct strlist){0}, &first, &err), 0);
-        assert_int_equal(gpu_wish_parse(quoted, &(struct strlist){0}, &second, &err), 0);
+        assert_int_equal(gpu_wish_parse(plain, &(struct strlist){}, &first, &err), 0);
+        assert_int_equal(gpu_wish_parse(quoted, &(struct strlist){}, &second, &err), 0);
 
         autofree char *a = strlist_join(&first.devices, ","),
                       *b = strlist_join(&second.devices, ",");
@@ -188,7 +188,7 @@ TEST(versions_compare_by_number)
     }
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_expand_as_in_docker),
@@ -200,5 +200,5 @@ int main(void)
         cmocka_unit_test(a_device_list_means_the_same_with_and_without_quotes),
         cmocka_unit_test(versions_compare_by_number),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

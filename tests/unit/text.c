@@ -52,7 +52,7 @@ TEST(lines_lose_their_bom_and_crlf)
     assert_null(next_line(&rest));
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_are_read_as_docker_reads_them),
@@ -60,5 +60,5 @@ int main(void)
         cmocka_unit_test(lines_lose_their_bom_and_crlf),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
