@@ -14,19 +14,7 @@ from support.registry import Registry
 from support.training import assert_it_learns, assert_two_ranks_agree
 
 pytestmark = pytest.mark.frameworks
-WORDS = [
-    "a b",
-    "it's",
-    '"q"',
-    "$(X)",
-    "$$(Y)",
-    "a $$$(Y) $$",
-    "$$([1+1])",
-    "$ENV(PATH)",
-    "",
-    "`id`;#",
-    "\\",
-]
+WORDS = ["a b", "it's", '"q"', "$(X)", "$a$(X) $$", "$ENV(PATH)", "", "`id`;#", "\\"]
 
 
 def environment(name):

@@ -6,7 +6,7 @@ import pytest
 from support.elves import gpu_program
 from support.images import Layer, shell_image
 
-WORDS = ["a b", "it's", '"q"', "$(X)", "$$(Y)", "", "`id`;#", "--gpus"]
+WORDS = ["a b", "it's", '"q"', "$(X)", "$Y", "", "`id`;#", "--gpus"]
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_htcondors_container_universe(box, image):
         >= {
             "universe": "container",
             "container_image": f"docker://{image}",
-            "arguments": "\"-- /app 'a b' 'it''s' \"\"q\"\" $(DOLLAR)'(X)' '$(DOLLAR)'$(DOLLAR)'(Y)' ''\"",
+            "arguments": "\"-- /app 'a b' 'it''s' \"\"q\"\" $(DOLLAR)(X) $Y ''\"",
             "transfer_input_files": "my data, osdf:///chtc/staging/u/large",
             "transfer_output_files": "model.pt",
             "request_gpus": "2",
@@ -67,6 +67,7 @@ def test_slurms_script_passes_words_as_they_are(box, image):
         (["htcondor", "-i", "a,b", "IMAGE"], "comma"),
         (["htcondor", "-o", "a\nqueue", "IMAGE"], "cannot transfer"),
         (["htcondor", "IMAGE", "a\nqueue"], "line break"),
+        (["htcondor", "IMAGE", "$$(Name)"], "in a script"),
     ],
 )
 def test_what_a_job_file_cannot_say_is_refused(box, image, words, cause):

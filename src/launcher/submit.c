@@ -34,33 +34,33 @@ static bool starts_macro(const char *text)
     return *text == '(';
 }
 
-/* Quotes are doubled. After a '$' that could start a macro, a quoted part starts or ends. */
-static void print_argument(struct buffer *out, const char *word)
+/* Quotes are doubled. HTCondor expands $$(NAME) when the job is matched, whatever the quoting. */
+static bool print_argument(struct buffer *out, const char *word)
 {
-    bool is_open = false, is_plain = !strpbrk(word, " \t'$");
+    const char *quote = !*word || strpbrk(word, " \t'") ? "'" : "";
 
-    for (const char *next = word; *next; next++) {
-        bool is_outside = is_plain || (starts_macro(next) && strspn(next, "$") % 2 == 1);
-
-        if (is_open == is_outside)
-            buffer_add(out, "'", 1), is_open = !is_open;
-        if (starts_macro(next))
+    buffer_printf(out, "%s", quote);
+    for (; *word; word++) {
+        if (*word == '\r' || *word == '\n' || (starts_macro(word) && word[1] == '$'))
+            return false;
+        if (starts_macro(word))
             buffer_printf(out, "$(DOLLAR)");
         else
-            buffer_printf(out, "%c%.*s", *next, *next == '\'' || *next == '"', next);
+            buffer_printf(out, "%c%.*s", *word, *word == '\'' || *word == '"', word);
     }
-    buffer_printf(out, "%s", is_open ? "'" : *word ? "" : "''");
+    buffer_printf(out, "%s", quote);
+    return true;
 }
 
 static int print_arguments(struct buffer *out, const struct strlist *words, struct error *err)
 {
     buffer_printf(out, "arguments = \"");
     for (size_t i = 0; i < words->count; i++) {
-        if (strpbrk(words->items[i], "\r\n"))
-            return fail(err, EINVAL,
-                        "HTCondor cannot pass an argument with a line break; put it in a script");
         buffer_printf(out, "%s", i ? " " : "");
-        print_argument(out, words->items[i]);
+        if (!print_argument(out, words->items[i]))
+            return fail(err, EINVAL,
+                        "HTCondor cannot pass an argument with a line break or '$$(' in it; put "
+                        "the command in a script");
     }
     buffer_printf(out, "\"\n");
     return 0;
