@@ -18,8 +18,8 @@ from support.real_images import (
 )
 from support.registry import Registry
 
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
-RUNS = 9
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root"]
+RUNS = 41
 
 
 def compare_links(ways: dict[str, list[str]], program: str, env: dict[str, str]) -> None:
@@ -40,8 +40,8 @@ def compare_links(ways: dict[str, list[str]], program: str, env: dict[str, str])
 
 
 def ranks() -> None:
-    if not shutil.which("mpicc.openmpi"):
-        print("\nSkipped the ranks: they need Open MPI and its compiler.")
+    if not shutil.which("mpicc.openmpi") or not shutil.which("mpiexec.mpich"):
+        print("\nSkipped the ranks: they need Open MPI, its compiler and MPICH.")
         return
     with Registry(WORK / "registry") as registry, fresh(Gpubox) as gpubox:
         image, program = push_layers(registry, "mpi", [mpi_layer("openmpi")]), f"{gpubox.home}/mpi"
@@ -53,9 +53,11 @@ def ranks() -> None:
         }
         print(f"\nTwo ranks of Open MPI on one node: {RUNS} runs each, in turn")
         compare_links(ways, program, gpubox.env)
-        print("Starting 64 ranks of `true`")
+        # Open MPI 4's mpirun can hang when many ranks end at once, also with no container.
+        print("Starting 64 ranks of `true` with MPICH's mpiexec")
+        ways["containers"].insert(2, "--as-rank")
         for name, prefix in ways.items():
-            command = [*MPIRUN, "-np", "64", *prefix, "true"]
+            command = ["mpiexec.mpich", "-n", "64", *prefix, "true"]
             seconds = [measure(*command, env=gpubox.env).seconds for _ in range(RUNS)]
             print(f"  {name:12} {statistics.median(seconds):.2f} s")
 

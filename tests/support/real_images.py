@@ -118,7 +118,11 @@ def mpi_layer(kind):
     """The distribution's libraries of openmpi or mpich."""
     listed = subprocess.check_output(["dpkg-query", "-W", "-f", "${Package} ", f"lib{kind}[0-9]*"])
     packages = ["dash", "coreutils", *listed.decode().split(), f"{kind}-common"]
-    return system_layer(kind, packages, [*SKELETON, "/etc/alternatives/lib*", "/usr/lib/*/libpsm*"])
+    return system_layer(
+        kind,
+        packages,
+        [*SKELETON, f"/etc/{kind}/*", "/etc/alternatives/lib*", "/usr/lib/*/libpsm*"],
+    )
 
 
 def push_layers(registry, name, layers, **settings):
