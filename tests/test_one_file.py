@@ -64,6 +64,12 @@ def test_ranks_run_it_in_one_user_namespace(node):
     assert len(os.listdir(node.store / "images")) == (not node.has_fuse)
 
 
+def test_a_rank_cannot_reach_the_host_through_a_helper(node):
+    export(node)
+    script = f"for root in /proc/[0-9]*/root; do ls $root{node.store}/format 2>&- || true; done"
+    assert node.sh(script, "--as-rank", image="my train.sqsh") == ""
+
+
 def test_its_files_outlast_a_signal_to_the_whole_job(node):
     export(node)
     script = "trap 'wc -c < /large; exit' TERM; echo; while true; do sleep 0.1; done"

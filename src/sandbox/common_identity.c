@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "sandbox/identity.h"
+#include "sandbox/privileges.h"
 
 static int open_namespace(pid_t pid)
 {
@@ -94,5 +95,5 @@ int enter_common_identity(int file, const char *tag, struct error *err)
         return -1;
     if (lock_byte(file, F_RDLCK, members) < 0 || lock_byte(file, F_UNLCK, turn) < 0)
         return fail_errno(err, "cannot let the job's other ranks join");
-    return 0;
+    return shield_helpers(err);
 }
