@@ -32,11 +32,9 @@ def compare_links(ways: dict[str, list[str]], program: str, env: dict[str, str])
             results[name].append([float(word) for word in output.split()])
     for name, runs in results.items():
         latencies, rates = zip(*runs, strict=True)
-        print(
-            f"  {name:12} 8 bytes in {min(latencies) * 1e9:.1f} ns, 8 MiB at"
-            f" {max(rates) / 1e9:.2f} GB/s  (the best; medians {statistics.median(latencies) * 1e9:.1f}"
-            f" and {statistics.median(rates) / 1e9:.2f})"
-        )
+        best = f"8 bytes in {min(latencies) * 1e9:.1f} ns, 8 MiB at {max(rates) / 1e9:.2f} GB/s"
+        usual = f"{statistics.median(latencies) * 1e9:.1f} and {statistics.median(rates) / 1e9:.2f}"
+        print(f"  {name:12} {best}  (the best; medians {usual})")
 
 
 def ranks() -> None:

@@ -80,7 +80,7 @@ def other_commands(directory: Path) -> None:
         archive = gpubox.home / "saved.tar"
         fill = ["dd", "if=/dev/zero", "of=/large", "bs=1M", "count=1000"]
         print(f"\nOther commands: {directory}")
-        for name, command in [
+        commands: list[tuple[str, list[str | Path]]] = [
             ("pull", ["pull", image]),
             ("pull, up to date", ["pull", image]),
             ("images", ["images"]),
@@ -90,7 +90,8 @@ def other_commands(directory: Path) -> None:
             ("run --rm, writing 1 GB", ["run", "--rm", "--network=none", image, *fill]),
             ("rmi", ["rmi", image]),
             ("load, uncompressed", ["load", "-i", archive]),
-        ]:
+        ]
+        for name, command in commands:
             print(f"  {name:22} {gpubox(*command).seconds:7.3f} s")
 
 

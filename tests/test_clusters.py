@@ -120,7 +120,8 @@ def test_the_bundle_needs_nothing_of_the_machine(box, registry, namespaces, scra
         for name in proc sys dev; do mount --rbind /$name $name; done
         mount -t tmpfs nodes tmp; cp -a /dev/fuse tmp; chmod 666 tmp/fuse
         mount --bind tmp/fuse dev/fuse; pivot_root . old""")
-    script = """cd '/my job'; export _CONDOR_SCRATCH_DIR=$PWD CUDA_VISIBLE_DEVICES=0; PATH=$PWD/gpubox/bin:$PATH
+    script = """cd '/my job'; export _CONDOR_SCRATCH_DIR=$PWD CUDA_VISIBLE_DEVICES=0
+        PATH=$PWD/gpubox/bin:$PATH
         gpubox load -i image.tar; gpubox export test -o test.sqsh; gpubox rmi test
         gpubox run --rm --net=host -e NVIDIA_REQUIRE_X=brand=tesla test.sqsh ls /dev/nvidia0
         gpubox images -q"""

@@ -10,10 +10,10 @@ constexpr int MAX_LOADS = 16;
 constexpr int MAX_SETTINGS = 1 << 20;
 
 #define FOR_EACH_OBJECT(owner, object)                                                             \
-    for (const struct part_load *owner = check->loads; owner < check->loads + check->load_count;   \
-         owner++)                                                                                  \
-        for (const struct loaded *object = owner->load.objects;                                    \
-             object < owner->load.objects + owner->load.count; object++)
+    for (const struct part_load *(owner) = check->loads;                                           \
+         (owner) < check->loads + check->load_count; (owner)++)                                    \
+        for (const struct loaded *(object) = (owner)->load.objects;                                \
+             (object) < (owner)->load.objects + (owner)->load.count; (object)++)
 
 /* TensorFlow and JAX open the CUDA libraries at run time, and fall back to the CPU without them. */
 static void load_at_run_time(struct check *check, const struct part *part, struct load *load)

@@ -45,7 +45,7 @@ void survey_clear(struct survey *survey);
 
 #define FOR_EACH_PART_OF(survey, name)                                                             \
     for (struct part * (name) = (survey)->parts;                                                   \
-         (size_t)((name) - (survey)->parts) < (survey)->part_count; (name)++)
+         (name) && (name) < (survey)->parts + (survey)->part_count; (name)++)
 
 /* The first binary whose file name fits a pattern, or null. */
 const char *survey_find(const struct survey *survey, const char *pattern);

@@ -31,7 +31,9 @@ static json_object *recall(struct exam *exam, const char *key,
 
 static json_object *probe_variable(struct exam *, const char *name)
 {
-    return getenv(name) ? json_object_new_string(getenv(name)) : nullptr;
+    const char *value = name ? getenv(name) : nullptr;
+
+    return value ? json_object_new_string(value) : nullptr;
 }
 
 const char *live_variable(struct exam *exam, const char *name)

@@ -20,8 +20,7 @@ char *first_host(const char *list)
             continue;
         }
         buffer_add(&name, list + 1, strcspn(list + 1, ",-]"));
-        list += strcspn(list, "]");
-        list += *list == ']';
+        list = strchr(list, ']') ? strchr(list, ']') + 1 : "";
     }
     return buffer_take(&name);
 }

@@ -117,9 +117,9 @@ static void print_filter(const char *name, bool supervised)
     if (seccomp_arch_native() == SCMP_ARCH_X86_64)
         seccomp_arch_add(filter, SCMP_ARCH_X86);
     add_rules(supervised);
-    if (!program || seccomp_export_bpf(filter, fileno(program)) < 0)
+    if (!program || seccomp_export_bpf(filter, fileno(program)) < 0 ||
+        fseek(program, 0, SEEK_SET) < 0)
         exit(EXIT_FAILURE);
-    rewind(program);
     printf("static const struct sock_filter %s[] = {\n    REFUSE_NEWER_CALLS,\n", name);
     while (fread(&step, sizeof step, 1, program) == 1)
         printf("    {%u, %u, %u, %#x},\n", step.code, step.jt, step.jf, step.k);

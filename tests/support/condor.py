@@ -56,7 +56,8 @@ class Condor:
         box.write("condor/passwd", f"root:x:0:0::/:\nuser:x:{box.uid}:{box.gid}::{home}:/bin/sh\n")
         box.write("condor/hosts", "127.0.0.1 localhost node\n")
         holder.sh(f"""hostname node; mount --bind {root} {root}; cd {root}
-            mount -t tmpfs tmp tmp; mkdir -p tmp/old .{box.home}; mount --bind {box.home} .{box.home}
+            mount -t tmpfs tmp tmp; mkdir -p tmp/old .{box.home}
+            mount --bind {box.home} .{box.home}
             for name in proc sys dev; do mount --rbind /$name $name; done; touch etc/hosts
             mount --bind {home}/passwd etc/passwd; mount --bind {home}/hosts etc/hosts
             pivot_root . tmp/old""")
