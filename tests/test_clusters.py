@@ -59,7 +59,7 @@ def processes_with(store):
 
 
 def test_slurm(box, registry, namespaces, scratch):
-    rank = pull_mpi(box, registry, "openmpi")
+    rank, mpich = pull_mpi(box, registry, "openmpi"), pull_mpi(box, registry, "mpich")
     box.load(shell_image(Env=["NVIDIA_VISIBLE_DEVICES=all"]))
     box("export", "test", "-o", "test.sqsh")
     box.env["GPUBOX_SYSROOT"] = Host(box.home / "host", range(2)).root
@@ -83,6 +83,11 @@ def test_slurm(box, registry, namespaces, scratch):
         assert (
             box.host("salloc", "-n2", "gpubox", "run", "--rm", "test", "id", "-u").stdout == "0\n"
         )
+
+        assert "--mpi=pmi2" in box.host(*srun, "--mpi=pmix", *mpich, status=125).stderr
+        job = box("submit-file", "slurm", "--nodes=2", "--gpus=2", mpich[-2], "./exchange-mpich")
+        box.host("sbatch", "--wait", "--output=mpich", box.write("job", job.stdout))
+        assert sorted((box.home / "mpich").read_text().splitlines()) == ranks_of(4)
 
         script = "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR > out-$RANK"
         job = box(

@@ -49,6 +49,8 @@ def test_the_file_runs_as_the_image_did(node):
     ] * 2
     assert node.sh("id -u; touch /new/x", "-u5", image="my train.sqsh") == "5\n"
     assert len(os.listdir(node.store / "layers")) == (not node.has_fuse)
+    assert node.json("check", "--json", "--gpu=T4", "my train.sqsh")["verdict"] == "unknown"
+    assert (node.home / "my train.sqsh").stat().st_mode & 0o044
     node("verify")
 
 

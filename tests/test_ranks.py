@@ -46,6 +46,7 @@ def variables(box, *options, **keywords):
         ({}, ["--as-rank"], True),
         (BATCH, [], False),
         (srun(size=1), [], False),
+        (srun(SLURM_NTASKS=1), [], False),
         ({**srun(), **mpirun(size=1)}, [], False),
         (srun(), ["--as-rank=false"], False),
     ],
@@ -139,12 +140,17 @@ def test_every_process_ends_with_the_rank(shell, end):
 def test_only_a_rank_that_wrote_something_of_its_own_is_kept(shell):
     caches = "mkdir -p ~/.nv/c /a/__pycache__ /tmp/empty; touch ~/.nv/c/x /a/__pycache__/y.pyc"
     run(shell, caches, "--name=job", env=mpirun(0))
-    run(shell, "echo weights > ~/model", "--name=job", env=mpirun(1))
+    run(shell, "echo weights > ~/torchinductor_1", "--name=job", env=mpirun(1))
     (kept,) = shell.json("ps", "-a", "--json")
-    assert kept["name"] == "job-1" and open(kept["files"] + "/root/model").read() == "weights\n"
+    assert (
+        kept["name"] == "job-1"
+        and open(kept["files"] + "/root/torchinductor_1").read() == "weights\n"
+    )
 
 
 def test_distributed(shell):
+    shell.load(shell_image(Env=["MASTER_PORT=1"]))
+
     def distributed(env, *options):
         inside = variables(shell, "--distributed", *options, env=env)
         names = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT".split()
@@ -180,7 +186,7 @@ FIVE, HYDRA = mpirun(PRTE_LAUNCHED=1), {"PMI_RANK": 0, "PMI_SIZE": 2, "MPI_LOCAL
     [
         (f"usr/lib/{TRIPLET}/libopen-pal.so.40", [mpirun(), srun()], [FIVE, HYDRA]),
         ("opt/conda/lib/libopen-pal.so.80", [mpirun(), FIVE], [HYDRA]),
-        ("opt/conda/lib/libmpi.so.12", [HYDRA, srun()], [mpirun(), FIVE]),
+        ("opt/conda/lib/libmpi.so.12", [HYDRA, srun()], [mpirun(), FIVE, srun(PMIX_RANK=0)]),
     ],
 )
 def test_an_mpi_that_would_run_alone_is_refused(box, library, fits, unfit):

@@ -53,6 +53,21 @@ def test_what_a_killed_container_wrote_is_saved_too(node):
     wait_until(lambda: list(node.home.glob("gpubox-????????????/model")), "it is saved")
 
 
+def test_a_job_that_outlasts_its_warning_is_saved_at_once_and_not_to_scratch(node):
+    node.load(shell_image())
+    node.prefix = [word.replace(f"={node.home}", f"={node.home}/scratch") for word in node.prefix]
+    script = "trap '' TERM; echo a > /model; truncate -s 1G /model; echo; read _; echo b > /last"
+    command = ["run", "-i", "--net=none", "test", "sh", "-c", script]
+    with node.start(*command, env={"SLURM_SUBMIT_DIR": node.home}, stdin=subprocess.PIPE) as job:
+        job.stdout.readline()
+        job.terminate()
+        assert "is saved in" in job.stderr.readline()
+        (model,) = node.home.glob("gpubox-*/model")
+        assert model.stat().st_size == 1 << 30 and model.stat().st_blocks < 100
+        job.communicate("\n")
+    assert sorted(path.name for path in node.home.glob("gpubox-*/*")) == ["last", "model"]
+
+
 def test_a_copy_that_fails_loses_nothing(node):
     node.load(shell_image())
     node.holder.sh(f"mkdir {node.home}/small; mount -t tmpfs -o size=64k small {node.home}/small")
@@ -63,12 +78,13 @@ def test_a_copy_that_fails_loses_nothing(node):
     assert os.path.getsize(kept["files"] + "/model") == 1000000
 
 
-def test_after_a_purge_of_old_files_the_image_is_fetched_again(box, registry):
+@pytest.mark.parametrize("age", [[], ["-mtime", "+30"]])
+def test_after_a_purge_of_old_files_the_image_is_fetched_again(box, registry, age):
     box.env.update(GPUBOX_STORE=None, HOME=None, TMPDIR=box.home)
     name, store = registry.push(shell_image(), "purged"), box.home / f"gpubox-{box.uid}"
     box("pull", name)
     wait_until(lambda: list(store.glob("images/*/synced")), "it is synced")
-    subprocess.run(["find", store, "-type", "f", "-delete"], check=True)
+    subprocess.run(["find", store, "-type", "f", *age, "-delete"], check=True)
     shutil.rmtree(store / "containers")
     assert box("run", "--rm", "--net=none", name, "echo", "again").stdout == "again\n"
 
@@ -76,9 +92,10 @@ def test_after_a_purge_of_old_files_the_image_is_fetched_again(box, registry):
 def test_under_htcondor_it_comes_back_as_a_file_and_a_volume_is_refused(box):
     box.env.update(GPUBOX_STORE=None, HOME=box.home, _CONDOR_SCRATCH_DIR=box.home)
     box.load(shell_image())
-    run(box, "echo weights > /model")
+    run(box, "echo weights > /model; chmod 0 /model; mkdir ~/.nv; touch ~/.nv/x /-C")
     with tarfile.open(next(box.home.glob("gpubox-*.tar"))) as saved:
         assert saved.extractfile("./model").read() == b"weights\n"
+        assert saved.getnames() == ["./-C", "./model"]
     assert "no HOME" in run(box, "true", "-v", "models:/data", status=125).stderr
 
 

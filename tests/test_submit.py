@@ -57,6 +57,25 @@ def test_slurms_script_passes_words_as_they_are(box, image):
     assert "--distributed" in words and words[words.index(image) + 1 :] == [*WORDS, "a\nb"]
 
 
+def test_slurms_script_has_the_images_mpi_and_mounts_what_lies_elsewhere(box):
+    box.load(shell_image(Layer().file("usr/lib64/libmpi.so.12")))
+    box("export", "test", "-o", "test.sqsh")
+    files = ["-i../data", "-i/results/old", f"-i{box.home}", "-itrain.py", "-o/results/new"]
+    script = box("submit-file", "slurm", "--gpus=2", *files, "./test.sqsh", "true").stdout
+    data = box.home.parent / "data"
+    assert "\nsrun --mpi=pmi2 gpubox run " in script
+    assert f'"$PWD" -v /results:/results -v {data}:{data}:ro ./test.sqsh true\n' in script
+
+
+def test_only_what_lies_below_the_staging_directory_is_staged(shell):
+    folder = shell.write("stage/sub/x", "").parent
+    shell("export", "test", "-o", folder / "t.sqsh")
+    words = ["--bundle", f"--staging={folder.parent}", f"-i{folder.parent}2/f", folder / "t.sqsh"]
+    assert settings_of(shell("submit-file", "htcondor", *words))["transfer_input_files"] == (
+        f"gpubox-bundle.tar.gz, osdf:///chtc{folder}/t.sqsh, {folder.parent}2/f"
+    )
+
+
 @pytest.mark.parametrize(
     "words, cause",
     [

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/sendfile.h>
 
+#include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -12,17 +13,22 @@ static int copy_file(const struct tree *tree, const char *path, int dir, const c
 {
     autoclose int source = tree_open(tree, path, err);
     autoclose int copy = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    ssize_t sent = -1;
+    off_t size = lseek(source, 0, SEEK_END);
 
     if (source < 0)
         return -1;
-    while (copy >= 0 && (sent = sendfile(copy, source, nullptr, 1 << 30)) > 0)
-        continue;
-    return sent < 0 ? fail_errno(err, "cannot copy %s", path) : 0;
+
+    bool failed = copy < 0 || ftruncate(copy, size) < 0;
+    for (off_t at = 0; !failed && (at = lseek(source, at, SEEK_DATA)) >= 0;) /* holes stay holes */
+        failed = lseek(copy, at, SEEK_SET) < 0 ||
+                 sendfile(copy, source, &at, (size_t)(lseek(source, at, SEEK_HOLE) - at)) < 0;
+    if (failed || errno != ENXIO || close(take_fd(&copy)) < 0)
+        return fail_errno(err, "cannot copy %s", path);
+    return 0;
 }
 
 static int copy_directory(const struct tree *tree, const char *path, int dir, const char *name,
-                          name_filter *skips, struct error *err)
+                          path_filter *skips, struct error *err)
 {
     AUTO(strlist) children = {};
     autoclose int made = mkdirat(dir, name, 0700) < 0 ? -1 : openat(dir, name, O_PATH | O_CLOEXEC);
@@ -32,8 +38,8 @@ static int copy_directory(const struct tree *tree, const char *path, int dir, co
     if (tree_list(tree, path, &children, err) < 0)
         return -1;
     for (size_t i = 0; i < children.count; i++) {
-        autofree char *child = path_join(path, children.items[i]);
-        if (!(skips && skips(children.items[i])) &&
+        autofree char *child = xasprintf("%s/%s", equal(path, "/") ? "" : path, children.items[i]);
+        if (!(skips && skips(tree, child)) &&
             copy_from_tree(tree, child, made, children.items[i], skips, err) < 0)
             return -1;
     }
@@ -41,7 +47,7 @@ static int copy_directory(const struct tree *tree, const char *path, int dir, co
 }
 
 int copy_from_tree(const struct tree *tree, const char *path, int dir, const char *name,
-                   name_filter *skips, struct error *err)
+                   path_filter *skips, struct error *err)
 {
     autoclose int found = tree_find(tree, path, O_NOFOLLOW);
     autofree char *target = link_read(found, "");

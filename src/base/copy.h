@@ -2,10 +2,10 @@
 
 #include "base/tree.h"
 
-/* Whether a file or a directory of that name is to be left out. */
-typedef bool name_filter(const char *name);
+/* Whether a file or a directory is to be left out. */
+typedef bool path_filter(const struct tree *tree, const char *path);
 
 /* Copies what `path` is in the tree to the new `name` in `dir`, with modes and times. Only files,
  * directories and links are copied. `skips` may be null. */
 int copy_from_tree(const struct tree *tree, const char *path, int dir, const char *name,
-                   name_filter *skips, struct error *err);
+                   path_filter *skips, struct error *err);

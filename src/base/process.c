@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -148,6 +149,18 @@ void process_override_own_modes()
     file_write(AT_FDCWD, "/proc/self/setgroups", "deny", strlen("deny"), 0, &ignored);
     file_write(AT_FDCWD, "/proc/self/uid_map", users, strlen(users), 0, &ignored);
     file_write(AT_FDCWD, "/proc/self/gid_map", groups, strlen(groups), 0, &ignored);
+}
+
+int process_bequeath(unsigned capability)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {};
+
+    syscall(SYS_capget, &header, sets);
+    sets[capability / 32].inheritable |= 1u << capability % 32;
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return -1;
+    return prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, (unsigned long)capability, 0, 0);
 }
 
 void close_other_fds(const int *keep, size_t keep_count)

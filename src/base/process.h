@@ -29,6 +29,8 @@ int process_capture(const char *const argv[], const char *input, double seconds,
 /* Lets an ordinary user past the modes of their own files, 0000 too, by entering a user namespace.
  * It does nothing where that is refused, or while other threads run. */
 void process_override_own_modes();
+/* Lets the programs that we start keep one of our capabilities. Returns -1 with errno set. */
+int process_bequeath(unsigned capability);
 
 /* Forks a process that nobody waits for. It has a session of its own, /dev/null for 0, 1 and 2, and
  * of the other descriptors only `keep`. Returns true in that process, which must end in _exit(). */

@@ -208,3 +208,10 @@ uint64_t text_hash(const char *text)
         hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
     return hash;
 }
+
+bool path_is_within(const char *path, const char *directory)
+{
+    const char *rest = is_empty(directory) ? nullptr : after_prefix(path, directory);
+
+    return rest && (!*rest || *rest == '/' || ends_with(directory, "/"));
+}

@@ -43,6 +43,8 @@ char *shell_quote(const char *text);
 char *path_clean(const char *path);
 /* "DIRECTORY/NAME", or the one of them that is not empty. */
 char *path_join(const char *directory, const char *name);
+/* Whether `path` is `directory` or lies below it, by their text alone. */
+bool path_is_within(const char *path, const char *directory);
 /* What stands before the last '/' ("" if there is none), and what stands after it. */
 char *path_parent(const char *path);
 const char *path_name(const char *path);

@@ -7,8 +7,8 @@
 #include "base/process.h"
 #include "cli/command.h"
 #include "cli/findings.h"
+#include "cli/held_image.h"
 #include "cli/output.h"
-#include "store/image.h"
 
 static const char *const verdicts[] = {
     [VERDICT_RUNS] = "runs", [VERDICT_UNKNOWN] = "unknown", [VERDICT_FAILS] = "fails"};
@@ -68,21 +68,20 @@ static int judge(const struct arguments *args, struct error *err)
 {
     bool brief = option_is_set(args, "brief");
     AUTO(store) store = {};
-    AUTO(image) image = {};
-    AUTO(image_files) files = {};
+    struct image_wish wish = {args->operands.items[0], .pull = "never", .takes_any_platform = true};
+    AUTO(held_image) held = {};
     AUTO(check) check = {};
 
     if (judged_open(&check.judged, chosen_sysroot(), option_value(args, "gpu"),
                     option_value(args, "driver"), err) < 0)
         return err->code = err->code == EINVAL ? ERROR_USAGE : err->code, -1;
-    if (store_open(&store, err) < 0 ||
-        image_find(&store, args->operands.items[0], &image, err) < 0 ||
-        image_open_files(&store, &image, &files, err) < 0)
+    if (store_open(&store, err) < 0 || hold_to_read(&store, &wish, &held, err) < 0)
         return -1;
+    held_image_unlock(&held);
     process_override_own_modes();
-    check.summary = image.summary;
+    check.summary = held.image.summary;
 
-    enum verdict verdict = check_image(&check, &files.tree, !brief);
+    enum verdict verdict = check_image(&check, &held.files.tree, !brief);
     autojson json_object *description = check_describe(&check);
     describe_machine(&check.judged, description);
     json_set_string(description, "verdict", verdicts[verdict]);

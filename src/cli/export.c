@@ -16,7 +16,7 @@ static int export(const struct arguments *args, struct error *err)
 
     if (!path)
         return fail_usage(err, "name the file to write, as in -o train.sqsh");
-    if (store_open(&store, err) < 0 || output_file_open(&file, path, err) < 0)
+    if (store_open(&store, err) < 0 || output_file_open(&file, path, 0666, err) < 0)
         return -1;
     if (!file.draft)
         return fail(err, EINVAL, "%s is not a regular file, which squashfs needs", path);

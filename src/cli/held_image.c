@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "sandbox/common_identity.h"
 #include "sandbox/squash.h"
 #include "store/item.h"
 #include "store/names.h"
@@ -70,7 +71,8 @@ static int check_platform(const struct image_wish *wish, json_object *summary, s
               platform_format(&actual).text, platform_format(&wanted).text);
     if (wish->platform)
         return -1;
-    print_notice("%s", err->text);
+    if (!wish->takes_any_platform)
+        print_notice("%s", err->text);
     return 0;
 }
 
@@ -171,4 +173,13 @@ int hold_in_place(const struct store *store, const struct image_wish *wish, stru
         (held->lock = store_lock(store, LOCK_SH, err)) < 0)
         return -1;
     return check_platform(wish, held->image.summary, err);
+}
+
+int hold_to_read(const struct store *store, const struct image_wish *wish, struct held_image *held,
+                 struct error *err)
+{
+    if (can_hold_in_place(store, wish) && enter_user_namespace(geteuid(), getegid(), err) == 0 &&
+        hold_in_place(store, wish, held, err) == 0)
+        return 0;
+    return hold_image(store, wish, held, err);
 }

@@ -7,7 +7,8 @@ struct image_wish {
     const char *name;            /* or the path of a one-file image */
     const char *platform, *pull; /* the options' values, or null */
     bool quiet;
-    bool is_common; /* many processes want it at once, and only one is to fetch it */
+    bool is_common;          /* many processes want it at once, and only one is to fetch it */
+    bool takes_any_platform; /* without a word */
 };
 
 struct held_image {
@@ -25,5 +26,8 @@ bool can_hold_in_place(const struct store *store, const struct image_wish *wish)
 /* The caller has entered a user namespace. The image has no key. */
 int hold_in_place(const struct store *store, const struct image_wish *wish, struct held_image *held,
                   struct error *err);
+/* For a command that starts no container: a file is read in place if it can be. */
+int hold_to_read(const struct store *store, const struct image_wish *wish, struct held_image *held,
+                 struct error *err);
 void held_image_unlock(struct held_image *held);
 void held_image_clear(struct held_image *held);

@@ -30,7 +30,7 @@ static void remove_if_interrupted(const char *path)
     unfinished = path;
 }
 
-int output_file_open(struct output_file *file, const char *path, struct error *err)
+int output_file_open(struct output_file *file, const char *path, mode_t mode, struct error *err)
 {
     char *real = realpath(path, nullptr), suffix[9];
     struct stat st;
@@ -39,7 +39,7 @@ int output_file_open(struct output_file *file, const char *path, struct error *e
     random_hex(suffix, sizeof suffix - 1);
     if (stat(path, &st) < 0 || S_ISREG(st.st_mode))
         file->draft = xasprintf("%s.%s.tmp", file->path, suffix);
-    file->fd = file->draft ? open(file->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+    file->fd = file->draft ? open(file->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)
                            : open(path, O_WRONLY | O_CLOEXEC);
     if (file->fd < 0)
         return fail_errno(err, "cannot write %s", path);

@@ -161,23 +161,6 @@ static int provide_mount_sources(struct run *run, struct strlist *volumes, struc
     return 0;
 }
 
-/* Where what a container writes is safe from a purge. */
-static char *choose_lasting_place(const struct run *run)
-{
-    const char *folders[] = {getenv("_CONDOR_SCRATCH_DIR"), ".", getenv("HOME")};
-    char unique[SHORT_ID + 1];
-
-    random_hex(unique, SHORT_ID);
-    for (size_t i = 0; i < LENGTH(folders); i++) {
-        autofree char *folder = folders[i] ? realpath(folders[i], nullptr) : nullptr;
-
-        if (folder && access(folder, W_OK) == 0)
-            return xasprintf("%s/gpubox-%s%s", folder, unique,
-                             run->job.returns_only_files ? ".tar" : "");
-    }
-    return nullptr;
-}
-
 static int create_container(struct run *run, struct error *err)
 {
     const char *name = option_value(run->args, "name");
@@ -185,7 +168,7 @@ static int create_container(struct run *run, struct error *err)
         name && run->job.size > 1 ? xasprintf("%s-%u", name, run->job.rank) : nullptr;
     bool removes = option_is_set(run->args, "rm");
     bool is_fleeting = !removes && (run->store.is_scratch || run->job.returns_only_files);
-    autofree char *lasting = is_fleeting ? choose_lasting_place(run) : nullptr;
+    autofree char *lasting = is_fleeting ? job_lasting_place(&run->job, run->store.path) : nullptr;
     autojson json_object *settings = json_object_new_object();
     AUTO(strlist) volumes = {};
 
@@ -290,23 +273,35 @@ static bool is_own_failure(int status)
            status == 255;
 }
 
+static void tell_saved(const struct container *container)
+{
+    print_notice("the store is on scratch space, so what the container %s wrote is saved in %s",
+                 container_name(container), json_get_string(container->settings, "saveTo"));
+}
+
+/* A job's scratch space may go with the job. */
+static void save_early(void *context)
+{
+    struct run *run = context;
+    struct error ignored; /* there is another try at the end */
+
+    if (container_save(&run->store, &run->container, &ignored) > 0)
+        tell_saved(&run->container);
+}
+
 /* A scheduler ends our background process with us, so nothing is left to that. */
 static int conclude(const struct run *run, struct error *err)
 {
-    const char *lasting = json_get_string(run->container.settings, "saveTo");
     struct error ignored;
 
-    if (!lasting && !run->job.scheduler && !run->is_rank)
+    if (!json_get_string(run->container.settings, "saveTo") && !run->job.scheduler && !run->is_rank)
         return 0;
-    if (lasting)
-        process_override_own_modes();
 
     int saved = container_conclude(&run->store, &run->container, err);
     if (saved > 0)
-        print_notice("the store is on scratch space, so what the container wrote is saved in %s",
-                     lasting);
+        tell_saved(&run->container);
     if (run->job.scheduler && run->job.local_rank == 0)
-        container_conclude_killed(&run->store);
+        container_conclude_killed(&run->store, tell_saved);
     if (run->job.scheduler)
         store_empty_trash(&run->store, &ignored);
     return saved;
@@ -320,7 +315,8 @@ static int run_container(const struct arguments *args, struct error *err)
     if (prepare(&run, err) < 0)
         return -1;
 
-    int status = sandbox_run(&run.sandbox, &(struct supervision){tell, arrange_tidying, &run}, err);
+    int status = sandbox_run(&run.sandbox,
+                             &(struct supervision){tell, arrange_tidying, save_early, &run}, err);
     if (status >= 0 && err->code)
         print_notice("%s", err->text);
     if (is_own_failure(status) && !err->code && !run.held.was_pulled)

@@ -13,7 +13,7 @@ static int save(const struct arguments *args, struct error *err)
     AUTO(store) store = {};
     AUTO(output_file) file = {};
 
-    if (store_open(&store, err) < 0 || (to_file && output_file_open(&file, path, err) < 0))
+    if (store_open(&store, err) < 0 || (to_file && output_file_open(&file, path, 0600, err) < 0))
         return -1;
     if (!to_file && isatty(STDOUT_FILENO))
         return fail_usage(err, "name a file with -o, or redirect the output");

@@ -9,12 +9,15 @@
 #include "cli/held_image.h"
 #include "cli/output.h"
 #include "host/version.h"
+#include "launcher/mpi.h"
 #include "launcher/submit.h"
 #include "store/names.h"
 #include "store/one_file.h"
 
 #define BUNDLE "gpubox-bundle.tar.gz"
 #define GIB ((uint64_t)1 << 30)
+
+constexpr int USUAL_RATIO = 3; /* of an image to its one file */
 
 static int read_count(const struct arguments *args, const char *name, uint64_t least,
                       uint64_t *count, struct error *err)
@@ -49,7 +52,6 @@ static int read_options(const struct arguments *args, bool is_slurm, struct subm
         .gpus = 1,
         .nodes = 1,
         .bundle = option_is_set(args, "bundle") ? BUNDLE : nullptr,
-        .staging = option_value(args, "staging"),
         .job_length = option_value(args, "gpu-lab"),
         .time = option_value(args, "time"),
     };
@@ -85,7 +87,7 @@ static void stage_inputs(struct submission *job, const char *folder)
 
     for (char **input = job->inputs.items; input && *input; input++) {
         autofree char *path = *input;
-        bool is_staged = after_prefix(path, folder) && *folder == '/';
+        bool is_staged = path_is_within(path, folder) && *folder == '/';
 
         *input = is_staged ? staging_url(path, stat(path, &st) == 0 ? (uint64_t)st.st_size : 0)
                            : take_pointer(path);
@@ -145,6 +147,13 @@ static int take_command(const struct arguments *args, json_object *summary, bool
                : fail_usage(err, "the image has no command; give one after its name");
 }
 
+static uint64_t unpacked_size(const char *name, const struct image *image)
+{
+    struct stat st;
+
+    return image->size || stat(name, &st) < 0 ? image->size : USUAL_RATIO * (uint64_t)st.st_size;
+}
+
 static int print_job(const struct arguments *args, struct error *err)
 {
     const char *kind = args->operands.items[0], *name = args->operands.items[1];
@@ -158,7 +167,7 @@ static int print_job(const struct arguments *args, struct error *err)
     if (!is_slurm && !equal(kind, "htcondor"))
         return fail_usage(err, "expected htcondor or slurm, not '%s'", kind);
     if (read_options(args, is_slurm, &job, err) < 0 || store_open(&store, err) < 0 ||
-        hold_image(&store, &(struct image_wish){name}, &held, err) < 0 ||
+        hold_to_read(&store, &(struct image_wish){name}, &held, err) < 0 ||
         take_command(args, held.image.summary, is_slurm || job.bundle, &job, err) < 0 ||
         judged_open(&check.judged, chosen_sysroot(), "sm_90", nullptr, err) < 0)
         return -1;
@@ -169,18 +178,23 @@ static int print_job(const struct arguments *args, struct error *err)
 
     autojson json_object *description = check_describe(&check);
     autofree char *image = name_for_job(&store, name, &held.image, &job, is_slurm, err);
-    autofree char *staging = job.staging ? staging_url(job.staging, held.image.size / 2) : nullptr;
     if (!(job.image = image))
         return -1;
+
+    const char *staging = option_value(args, "staging");
+    uint64_t size = unpacked_size(name, &held.image);
+    autofree char *staged = !staging                         ? nullptr
+                            : path_is_within(image, staging) ? xstrdup(image)
+                                                             : path_join(staging, path_name(image));
+    autofree char *url = staged ? staging_url(staged, size / USUAL_RATIO) : nullptr;
     take_needs(description, &job);
-    if (job.staging)
-        stage_inputs(&job, job.staging);
-    job.staging = staging;
+    if (staging)
+        stage_inputs(&job, staging);
+    job.image_url = url;
+    job.mpi = slurm_plugin_for(&held.files.tree, &check.env);
     if (!job.disk) /* the image packed and unpacked, and room to work in */
-        job.disk = 2 * held.image.size + 2 * GIB;
-    if (is_slurm)
-        format_for_slurm(&job, &text);
-    else if (format_for_htcondor(&job, &text, err) < 0)
+        job.disk = 2 * size + 2 * GIB;
+    if ((is_slurm ? format_for_slurm : format_for_htcondor)(&job, &text, err) < 0)
         return -1;
     if (job.bundle && access(BUNDLE, F_OK) < 0)
         print_notice("before you submit: put " BUNDLE " here; 'make bundle' makes it");

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/file.h"
 #include "base/text.h"
 
 /* The innermost first: torchrun may run under mpirun, and that under srun. Each size is one that
@@ -54,6 +55,14 @@ static unsigned slurm_tasks_here()
     return 0;
 }
 
+/* A job that is submitted from within a step inherits that step's size. */
+static bool is_parallel_step(unsigned size)
+{
+    unsigned tasks;
+
+    return size > 1 && (!read_number("SLURM_NTASKS", &tasks) || tasks >= size);
+}
+
 static void read_launcher(struct job *job)
 {
     for (size_t i = 0; i < LENGTH(launchers); i++) {
@@ -61,7 +70,7 @@ static void read_launcher(struct job *job)
 
         if ((launchers[i].sign && !getenv(launchers[i].sign)) ||
             !read_number(launchers[i].rank, &rank) || !read_number(launchers[i].size, &size) ||
-            (size == 1 && launchers[i].launcher == LAUNCHER_SLURM))
+            (launchers[i].launcher == LAUNCHER_SLURM && !is_parallel_step(size)))
             continue;
         job->launcher = launchers[i].launcher;
         job->rank = rank;
@@ -119,4 +128,26 @@ char *job_tag(const struct job *job)
         return xasprintf("%s:%s", or_empty("MASTER_ADDR"), getenv("MASTER_PORT"));
     getsockopt(job_socket(), SOL_SOCKET, SO_PEERCRED, &launcher, &(socklen_t){sizeof launcher});
     return xasprintf("process %d", launcher.pid);
+}
+
+/* HTCondor brings files back from its scratch directory. Else the working directory is best, unless
+ * it lies beside the store, and the last resort even then. */
+char *job_lasting_place(const struct job *job, const char *store)
+{
+    const char *folders[] = {getenv("_CONDOR_SCRATCH_DIR"), ".", getenv("SLURM_SUBMIT_DIR"),
+                             getenv("HOME"), "."};
+    autofree char *scratch = path_parent(store);
+    char unique[13];
+
+    random_hex(unique, sizeof unique - 1);
+    for (size_t i = 0; i < LENGTH(folders); i++) {
+        autofree char *folder = folders[i] ? realpath(folders[i], nullptr) : nullptr;
+        bool may_be_scratch = i == 0 || i + 1 == LENGTH(folders);
+
+        if (folder && access(folder, W_OK) == 0 &&
+            (may_be_scratch || !path_is_within(folder, scratch)))
+            return xasprintf("%s/gpubox-%s%s", folder, unique,
+                             job->returns_only_files ? ".tar" : "");
+    }
+    return nullptr;
 }

@@ -28,6 +28,8 @@ struct job job_read();
 char *job_tag(const struct job *job);
 /* The socket through which a PMI launcher talks to this process, or -1. */
 int job_socket();
+/* A new name, safe from a purge of the store, for what a container writes; or null. */
+char *job_lasting_place(const struct job *job, const char *store);
 
 /* Sets what PyTorch's env:// reads. `gpu_count` is the container's. */
 int job_set_distributed(const struct job *job, size_t gpu_count, struct strlist *env,

@@ -50,33 +50,60 @@ static bool has(const struct search *search, const char *library)
     return loader_cache_find(&search->cache, library);
 }
 
-static int refuse(const char *launcher, const char *library, struct error *err)
+struct mpis {
+    bool open_four, open_five, mpich, pmix;
+};
+
+static struct mpis find_mpis(const struct tree *image, const struct strlist *env)
+{
+    AUTO(search) search = {image};
+
+    search_begin(&search, env);
+    return (struct mpis){
+        has(&search, "libopen-pal.so.40"),
+        has(&search, "libopen-pal.so.80"),
+        has(&search, "libmpi.so.12") || has(&search, "libmpich.so.12"),
+        has(&search, "libpmix.so.2"),
+    };
+}
+
+static const char *plugin_of(struct mpis mpis)
+{
+    return mpis.open_four || mpis.open_five || (mpis.mpich && mpis.pmix) ? "pmix"
+           : mpis.mpich                                                  ? "pmi2"
+                                                                         : nullptr;
+}
+
+const char *slurm_plugin_for(const struct tree *image, const struct strlist *env)
+{
+    return plugin_of(find_mpis(image, env));
+}
+
+static int refuse(const char *launcher, const char *library, struct mpis mpis, struct error *err)
 {
     return fail(
         err, EPROTO,
         "%s would start the image's %s as separate jobs, each rank 0 of 1; launch with that "
-        "MPI or with srun, or add --as-rank if the program does not use it",
-        launcher, library);
+        "MPI or with 'srun --mpi=%s', or add --as-rank if the program does not use it",
+        launcher, library, plugin_of(mpis));
 }
 
 int check_mpi(const struct job *job, const struct tree *image, const struct strlist *env,
               struct error *err)
 {
-    AUTO(search) search = {image};
+    bool by_srun = job->launcher == LAUNCHER_SLURM && getenv("PMIX_RANK");
 
-    if (job->launcher != LAUNCHER_OPEN_MPI && job->launcher != LAUNCHER_PMI)
+    if (job->launcher != LAUNCHER_OPEN_MPI && job->launcher != LAUNCHER_PMI && !by_srun)
         return 0;
-    search_begin(&search, env);
 
-    bool has_four = has(&search, "libopen-pal.so.40"), has_five = has(&search, "libopen-pal.so.80");
-    bool has_mpich = has(&search, "libmpi.so.12") || has(&search, "libmpich.so.12");
+    struct mpis has = find_mpis(image, env);
     if (job->launcher == LAUNCHER_PMI) /* Open MPI 4 can be built for Slurm's PMI */
-        return !has_mpich && (has_five || (has_four && getenv("MPI_LOCALNRANKS")))
-                   ? refuse("a PMI launcher, such as MPICH's,", "Open MPI", err)
+        return !has.mpich && (has.open_five || (has.open_four && getenv("MPI_LOCALNRANKS")))
+                   ? refuse("a PMI launcher, such as MPICH's,", "Open MPI", has, err)
                    : 0;
-    if (has_four && !has_five && getenv("PRTE_LAUNCHED"))
-        return refuse("Open MPI 5's mpirun", "Open MPI 4", err);
-    if (has_mpich && !has_four && !has_five && !has(&search, "libpmix.so.2"))
-        return refuse("Open MPI's mpirun", "MPICH", err);
+    if (has.open_four && !has.open_five && !by_srun && getenv("PRTE_LAUNCHED"))
+        return refuse("Open MPI 5's mpirun", "Open MPI 4", has, err);
+    if (equal(plugin_of(has), "pmi2"))
+        return refuse(by_srun ? "srun with PMIx" : "Open MPI's mpirun", "MPICH", has, err);
     return 0;
 }

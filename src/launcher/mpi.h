@@ -8,3 +8,5 @@
 /* `env` is the container's. An image with no MPI where its loader looks passes. */
 int check_mpi(const struct job *job, const struct tree *image, const struct strlist *env,
               struct error *err);
+/* The value of srun's --mpi that the image needs; null if it has no MPI. */
+const char *slurm_plugin_for(const struct tree *image, const struct strlist *env);

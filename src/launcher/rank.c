@@ -39,6 +39,10 @@ void job_pass_variables(const struct job *job, bool is_rank, struct strlist *env
         env_put(env, "NVIDIA_VISIBLE_DEVICES");
         env_put(env, "CUDA_VISIBLE_DEVICES");
     }
+    if (is_rank) { /* nor where its ranks meet */
+        env_put(env, "MASTER_ADDR");
+        env_put(env, "MASTER_PORT");
+    }
     if (!job->scheduler && !is_rank)
         return;
     strlist_split(&wanted, is_rank ? FOR_ANY_JOB " " FOR_RANKS : FOR_ANY_JOB, " ");

@@ -116,10 +116,11 @@ int format_for_htcondor(const struct submission *job, struct buffer *out, struct
         strlist_add(&words, "-c");
         strlist_add(&words, RUN_BUNDLE);
         strlist_add(&words, path_name(job->bundle));
+        if (job->outputs.count > 0) /* nothing else would come back */
+            strlist_add(&words, "--rm");
         strlist_adopt(&words, xasprintf("./%s", path_name(job->image)));
         strlist_add(&inputs, job->bundle);
-        strlist_adopt(&inputs, job->staging ? path_join(job->staging, path_name(job->image))
-                                            : xstrdup(job->image));
+        strlist_add(&inputs, job->image_url ? job->image_url : job->image);
     } else { /* HTCondor would look for a bare name in the job's directory, and env on PATH */
         buffer_printf(out,
                       "universe = container\ncontainer_image = docker://%s\n"
@@ -139,7 +140,11 @@ int format_for_htcondor(const struct submission *job, struct buffer *out, struct
     buffer_printf(out, "output = job-$(Cluster).$(Process).out\n"
                        "error = job-$(Cluster).$(Process).err\nlog = job-$(Cluster).log\n");
     print_requests(job, out);
-    if (after_prefix(job->staging ? job->staging : "", "file://"))
+
+    bool needs_disk = false;
+    for (size_t i = 0; i < inputs.count; i++)
+        needs_disk |= after_prefix(inputs.items[i], "file:///staging/") != nullptr;
+    if (needs_disk)
         buffer_printf(out, "requirements = (Target.HasCHTCStaging == true)\n");
     buffer_printf(out, "\nqueue\n");
     return 0;
@@ -152,8 +157,47 @@ static void print_word(struct buffer *out, const char *word)
     buffer_printf(out, " %s", quoted);
 }
 
+/* Mounts a path, or else its parent for writing, unless a writable mount has it already. */
+static int print_mount(struct buffer *out, const char *path, bool is_output,
+                       struct strlist *writable, struct error *err)
+{
+    autofree char *whole = path_join(*path == '/' ? "" : writable->items[0], path);
+    autofree char *clean = path_clean(whole), *absolute = xasprintf("/%s", clean);
+    autofree char *target = is_output ? path_parent(absolute) : xstrdup(absolute);
+
+    for (size_t i = 0; i < writable->count; i++)
+        if (path_is_within(absolute, writable->items[i]))
+            return 0;
+    if (!*clean || !*target || strchr(target, ':'))
+        return fail(err, EINVAL, "cannot mount %s: it is at the root, or has a ':' in it", path);
+
+    autofree char *mount = xasprintf("%1$s:%1$s%2$s", target, is_output ? "" : ":ro");
+    print_word(out, "-v");
+    print_word(out, mount);
+    if (is_output)
+        strlist_add(writable, target);
+    return 0;
+}
+
+static int print_mounts(const struct submission *job, struct buffer *out, struct error *err)
+{
+    AUTO(strlist) writable = {};
+    char *here = getcwd(nullptr, 0);
+
+    if (!here)
+        return fail_errno(err, "cannot find the working directory");
+    strlist_adopt(&writable, here);
+    for (size_t i = 0; i < job->outputs.count; i++)
+        if (print_mount(out, job->outputs.items[i], true, &writable, err) < 0)
+            return -1;
+    for (size_t i = 0; i < job->inputs.count; i++)
+        if (print_mount(out, job->inputs.items[i], false, &writable, err) < 0)
+            return -1;
+    return 0;
+}
+
 /* Each task sees all its node's GPUs, so that NCCL can go from one to another directly. */
-void format_for_slurm(const struct submission *job, struct buffer *out)
+int format_for_slurm(const struct submission *job, struct buffer *out, struct error *err)
 {
     uint64_t tasks = job->gpus ? job->gpus : 1;
 
@@ -174,20 +218,19 @@ void format_for_slurm(const struct submission *job, struct buffer *out)
             job->least_capability, job->most_capability ? " to " : " or later",
             job->most_capability ? job->most_capability : "",
             job->least_driver ? ", and driver " : "", job->least_driver ? job->least_driver : "");
-    buffer_printf(out, "set -e\n");
+    buffer_printf(out, "set -e\ncd -P .\n");
     for (size_t i = 0; i < job->inputs.count; i++) {
         buffer_printf(out, "ls -d --");
         print_word(out, job->inputs.items[i]);
         buffer_printf(out, " >/dev/null\n");
     }
-    buffer_printf(out, "srun gpubox run%s --network host -v \"$PWD:$PWD\" -w \"$PWD\"",
+    buffer_printf(out, "srun");
+    if (job->mpi && tasks * job->nodes > 1)
+        buffer_printf(out, " --mpi=%s", job->mpi);
+    buffer_printf(out, " gpubox run%s --network host -v \"$PWD:$PWD\" -w \"$PWD\"",
                   tasks * job->nodes > 1 ? " --distributed" : "");
-    for (size_t i = 0; i < job->inputs.count; i++) {
-        autofree char *mount = xasprintf("%1$s:%1$s:ro", job->inputs.items[i]);
-
-        if (*mount == '/')
-            print_word(out, "-v"), print_word(out, mount);
-    }
+    if (print_mounts(job, out, err) < 0)
+        return -1;
     print_word(out, job->image);
     for (size_t i = 0; i < job->command.count; i++)
         print_word(out, job->command.items[i]);
@@ -197,4 +240,5 @@ void format_for_slurm(const struct submission *job, struct buffer *out)
         print_word(out, job->outputs.items[i]);
         buffer_printf(out, "\n");
     }
+    return 0;
 }

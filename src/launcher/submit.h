@@ -18,12 +18,13 @@ struct submission {
     const char *least_capability, *most_capability, *least_driver, *least_cuda;
 
     const char *bundle; /* HTCondor: the archive that has gpubox; else the site's runtime runs it */
-    const char *staging; /* HTCondor: where the one-file image lies, if not beside the job file */
+    const char *image_url;  /* HTCondor: of the one-file image, if it is staged */
     const char *job_length; /* of CHTC's GPU Lab; null for none */
     const char *time;       /* Slurm's limit; null for the partition's */
+    const char *mpi;        /* Slurm's plug-in; null for none */
 };
 
 /* Text that a job file cannot hold as text is an error. */
 int format_for_htcondor(const struct submission *job, struct buffer *out, struct error *err);
-void format_for_slurm(const struct submission *job, struct buffer *out);
+int format_for_slurm(const struct submission *job, struct buffer *out, struct error *err);
 void submission_clear(struct submission *job);

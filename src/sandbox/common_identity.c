@@ -1,6 +1,7 @@
 #include "sandbox/common_identity.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -11,7 +12,6 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "sandbox/identity.h"
-#include "sandbox/privileges.h"
 
 static int open_namespace(pid_t pid)
 {
@@ -95,5 +95,7 @@ int enter_common_identity(int file, const char *tag, struct error *err)
         return -1;
     if (lock_byte(file, F_RDLCK, members) < 0 || lock_byte(file, F_UNLCK, turn) < 0)
         return fail_errno(err, "cannot let the job's other ranks join");
-    return shield_helpers(err);
+    /* A rank may look into any process here that has no more capabilities than it has. So the
+     * programs that we start, which see the host's files, inherit an idle one. */
+    return process_bequeath(CAP_LEASE) < 0 ? fail_errno(err, "cannot set capabilities") : 0;
 }

@@ -44,19 +44,6 @@ int drop_init_privileges(struct error *err)
     return 0;
 }
 
-int shield_helpers(struct error *err)
-{
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2] = {};
-
-    syscall(SYS_capget, &header, sets);
-    sets[0].inheritable |= BIT(CAP_LEASE);
-    if (syscall(SYS_capset, &header, sets) < 0 ||
-        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_LEASE, 0, 0) < 0)
-        return fail_errno(err, "cannot set capabilities");
-    return 0;
-}
-
 static int load_filter(const struct sock_filter *steps, size_t count, unsigned flags)
 {
     struct sock_fprog program = {(unsigned short)count, (struct sock_filter *)steps};

@@ -14,6 +14,3 @@ int drop_init_privileges(struct error *err);
 /* For the command, just before exec. `listener` gets the descriptor on which the filter asks, or -1
  * where a filter around gpubox has the only one allowed. Returns -1 with errno set. */
 int drop_command_privileges(bool is_root, bool caller_is_root, int *listener);
-/* A rank may look into any process of its user namespace that has no more capabilities than it has.
- * So the programs that we start there, which see the host's files, inherit an idle one. */
-int shield_helpers(struct error *err);

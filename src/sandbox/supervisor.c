@@ -18,12 +18,15 @@
 #include "sandbox/reaper.h"
 #include "sandbox/terminal.h"
 
+constexpr int GRACE_MILLISECONDS = 300;
+
 struct supervisor {
     struct sandbox *sandbox;
     const struct supervision *hooks;
     pid_t init, pasta;
     int socket, signals;
     struct relay relay;
+    bool was_warned; /* by a SIGTERM */
 };
 
 static void supervisor_clear(struct supervisor *supervisor)
@@ -128,6 +131,7 @@ static void forward_signal(struct supervisor *supervisor)
         return;
 
     int number = (int)signal.ssi_signo;
+    supervisor->was_warned |= number == SIGTERM;
     if (number == SIGWINCH && supervisor->relay.master >= 0) {
         relay_resize(&supervisor->relay);
     } else if (number == SIGTSTP) {
@@ -150,7 +154,13 @@ static int supervise(struct supervisor *supervisor, struct error *err)
         int fd = -1;
 
         relay_prepare(&supervisor->relay, events + 2);
-        if (poll(events, LENGTH(events), -1) < 0)
+
+        int ready = poll(events, LENGTH(events), supervisor->was_warned ? GRACE_MILLISECONDS : -1);
+        if (ready == 0) {
+            supervisor->was_warned = false;
+            supervisor->hooks->lingers(supervisor->hooks->context);
+        }
+        if (ready <= 0)
             continue;
         relay_step(&supervisor->relay, events + 2);
         if (events[1].revents)

@@ -8,6 +8,8 @@ struct supervision {
     /* Called while the container is being built and the supervisor has time to spare; and once
      * more if the supervisor has had to kill all its children. */
     void (*meanwhile)(void *context);
+    /* Called if the command outlasts a SIGTERM, which a SIGKILL for us all may follow. */
+    void (*lingers)(void *context);
     void *context;
 };
 

@@ -68,6 +68,8 @@ int image_find(const struct store *store, const char *text, struct image *image,
     struct digest key;
     bool is_name = reference_parse(text, &name, err) == 0;
 
+    if (*text == '/' || *text == '.')
+        return fail(err, EINVAL, "%s is a path; 'gpubox load -i' makes an image of a file", text);
     if (is_name && name_look_up(store, &name, &key))
         return image_read(store, key.hex, image, err);
     if ((!is_name && !is_digest_hex(text)) || image_match_id(store, text, &keys, err) < 0)

@@ -57,7 +57,13 @@ int item_mark(int item, struct error *err)
 
     if (!*mark.name)
         return fail(err, ENOENT, "cannot read this boot's id; is /proc mounted?");
-    return item_is_marked(item) ? 0 : file_write(item, mark.name, "", 0, 0600, err);
+    if (item_is_marked(item))
+        return 0;
+    if (file_write(item, mark.name, "", 0, 0600, err) < 0)
+        return -1;
+    /* An image's files keep their old times. Whatever purges those by age must take this too. */
+    utimensat(item, mark.name, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {}}, 0);
+    return 0;
 }
 
 void item_unmark(int item)

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <linux/capability.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "base/alloc.h"
@@ -17,55 +19,68 @@
 #define CONCLUDED "concluded"
 
 /* What frameworks and MPI leave behind by themselves, and make again when it is gone. */
-static const char *const caches[] = {
-    "__pycache__", ".cache", ".nv", ".triton", "torchinductor_*", "keras.json", "ompi.*.[0-9]*",
-};
-
-static bool is_cache(const char *name)
+static bool is_cache(const struct tree *upper, const char *path)
 {
-    for (size_t i = 0; i < LENGTH(caches); i++)
-        if (fnmatch(caches[i], name, 0) == 0)
-            return true;
-    return false;
+    const char *name = path_name(path);
+    struct stat st;
+
+    if (ends_with(path, "/.keras/keras.json"))
+        return true;
+    return (is_one_of(name, "__pycache__ .cache .nv .triton") ||
+            fnmatch("/tmp/torchinductor_*", path, FNM_PATHNAME) == 0 ||
+            fnmatch("/tmp/ompi.*.[0-9]*", path, FNM_PATHNAME) == 0) &&
+           tree_stat(upper, path, O_NOFOLLOW, &st) == 0 && S_ISDIR(st.st_mode);
 }
 
-/* What cannot be read counts as a file. */
-static bool has_own_files(const struct tree *upper, const char *path)
+/* Appends a ".PATH" and a NUL for each, or just for the first. What cannot be read counts. */
+static void list_own_files(const struct tree *upper, const char *path, bool all,
+                           struct buffer *list)
 {
     AUTO(strlist) names = {};
     struct error ignored;
+    struct stat st;
 
-    if (tree_list(upper, path, &names, &ignored) < 0)
-        return true;
-    for (size_t i = 0; i < names.count; i++) {
-        autofree char *inner = path_join(path, names.items[i]);
-        struct stat st;
+    if (tree_stat(upper, path, O_NOFOLLOW, &st) < 0 || !S_ISDIR(st.st_mode) ||
+        tree_list(upper, path, &names, &ignored) < 0)
+        buffer_printf(list, ".%s%c", path, '\0');
+    for (size_t i = 0; i < names.count && (all || list->size == 0); i++) {
+        autofree char *inner = xasprintf("%s/%s", path, names.items[i]);
 
-        if (!is_cache(names.items[i]) && (tree_stat(upper, inner, O_NOFOLLOW, &st) < 0 ||
-                                          !S_ISDIR(st.st_mode) || has_own_files(upper, inner)))
-            return true;
+        if (!is_cache(upper, inner))
+            list_own_files(upper, inner, all, list);
     }
-    return false;
 }
 
-static int pack(const char *folder, const char *path, struct error *err)
+static bool has_own_files(const struct tree *upper)
 {
-    AUTO(strlist) command = {};
+    AUTO(buffer) list = {};
 
-    strlist_split(&command, "tar --create --force-local", " ");
-    for (size_t i = 0; i < LENGTH(caches); i++)
-        strlist_adopt(&command, xasprintf("--exclude=%s", caches[i]));
+    list_own_files(upper, "", false, &list);
+    return list.size > 0;
+}
+
+static int pack(const struct tree *upper, const char *folder, const char *path, struct error *err)
+{
+    autoclose int input = memfd_create("files", MFD_CLOEXEC);
+    AUTO(strlist) command = {};
+    AUTO(buffer) list = {};
+
+    list_own_files(upper, "", true, &list);
+    if (fd_write_all(input, list.data, list.size) < 0 || lseek(input, 0, SEEK_SET) < 0)
+        return fail_errno(err, "cannot list the files");
+    strlist_split(&command, "tar --create --force-local --sparse", " ");
     strlist_adopt(&command, xasprintf("--file=%s", path));
     strlist_adopt(&command, xasprintf("--directory=%s", folder));
-    strlist_add(&command, ".");
+    strlist_split(&command, "--null --files-from=-", " ");
+    process_bequeath(CAP_DAC_READ_SEARCH); /* for files of mode 0000 */
 
-    pid_t tar = process_start((const char **)command.items, (int[]){-1, -1, STDERR_FILENO}, err);
+    pid_t tar = process_start((const char **)command.items, (int[]){input, -1, STDERR_FILENO}, err);
     if (tar < 0)
         return -1;
     return process_wait(tar) == 0 ? 0 : fail(err, EIO, "tar failed");
 }
 
-/* The copy gets its name only when it is whole, and on the disk. */
+/* The copy gets its name only when it is whole, and on the disk. It replaces an earlier one. */
 static int save(const struct tree *upper, const char *folder, const char *path, struct error *err)
 {
     autofree char *draft = xasprintf("%s.partial", path);
@@ -73,11 +88,12 @@ static int save(const struct tree *upper, const char *folder, const char *path, 
 
     remove_tree(AT_FDCWD, draft, &ignored);
     if ((ends_with(path, ".tar")
-             ? pack(folder, draft, err)
+             ? pack(upper, folder, draft, err)
              : copy_from_tree(upper, "/", AT_FDCWD, draft, is_cache, err)) == 0) {
         autoclose int copy = open(draft, O_RDONLY | O_CLOEXEC);
 
-        if (syncfs(copy) == 0 && rename(draft, path) == 0)
+        if (syncfs(copy) == 0 && remove_tree(AT_FDCWD, path, &ignored) == 0 &&
+            rename(draft, path) == 0)
             return 0;
         error_set_errno(err, "cannot write it");
     }
@@ -86,35 +102,50 @@ static int save(const struct tree *upper, const char *folder, const char *path, 
                        folder, path);
 }
 
+static char *open_upper(const struct store *store, const struct container *container,
+                        struct tree *upper)
+{
+    char *folder = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
+
+    tree_add_lower(upper, open(folder, O_PATH | O_CLOEXEC));
+    return folder;
+}
+
+int container_save(const struct store *store, const struct container *container, struct error *err)
+{
+    const char *target = json_get_string(container->settings, "saveTo");
+    AUTO(tree) upper = {};
+    autofree char *folder = open_upper(store, container, &upper);
+
+    if (!target || upper.layers[0] < 0 || !has_own_files(&upper))
+        return 0;
+    process_override_own_modes();
+    return save(&upper, folder, target, err) < 0 ? -1 : 1;
+}
+
 int container_conclude(const struct store *store, const struct container *container,
                        struct error *err)
 {
-    const char *target = json_get_string(container->settings, "saveTo");
     bool drops = json_get_flag(container->settings, "dropIfEmpty");
-    autofree char *folder = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
-    autofree char *mark = xasprintf("%s/../" CONCLUDED, folder);
     AUTO(tree) upper = {};
+    autofree char *folder = open_upper(store, container, &upper);
+    autofree char *mark = xasprintf("%s/../" CONCLUDED, folder);
 
     if (json_get_flag(container->settings, "remove"))
         return container_remove(store, container, err);
-    if ((!target && !drops) || access(mark, F_OK) == 0)
-        return 0;
-    tree_add_lower(&upper, open(folder, O_PATH | O_CLOEXEC));
-    if (upper.layers[0] < 0)
+    if ((!drops && !json_get_string(container->settings, "saveTo")) || access(mark, F_OK) == 0)
         return 0;
 
-    bool has_files = has_own_files(&upper, "/"), saves = has_files && target;
-    if (saves && save(&upper, folder, target, err) < 0)
-        return -1;
-    if (drops && (saves || !has_files))
+    int saved = container_save(store, container, err);
+    if (saved > 0 ? drops : saved == 0 && drops && !has_own_files(&upper))
         container_remove(store, container, err);
-    else
+    else if (saved >= 0)
         mknod(mark, S_IFREG | 0600, 0);
-    return saves;
+    return saved;
 }
 
 /* The lock keeps two processes from saving one container. */
-static void conclude_ended(const struct store *store, const char *id, int how)
+static void conclude_ended(const struct store *store, const char *id, int how, save_listener *tell)
 {
     autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
     autoclose int turn = openat(dir, "work", O_RDONLY | O_CLOEXEC);
@@ -122,18 +153,19 @@ static void conclude_ended(const struct store *store, const char *id, int how)
     struct error ignored;
 
     if (TEMP_FAILURE_RETRY(flock(dir, LOCK_SH | how)) == 0 &&
-        (turn < 0 || flock(turn, LOCK_EX | how) == 0) && container_read(store, id, &ended))
-        container_conclude(store, &ended, &ignored);
+        (turn < 0 || flock(turn, LOCK_EX | how) == 0) && container_read(store, id, &ended) &&
+        container_conclude(store, &ended, &ignored) > 0 && tell)
+        tell(&ended);
 }
 
-void container_conclude_killed(const struct store *store)
+void container_conclude_killed(const struct store *store, save_listener *tell)
 {
     AUTO(strlist) ids = {};
     struct error ignored;
 
     directory_list(store->dir, CONTAINERS, &ids, &ignored);
     for (size_t i = 0; i < ids.count; i++)
-        conclude_ended(store, ids.items[i], LOCK_NB);
+        conclude_ended(store, ids.items[i], LOCK_NB, tell);
 }
 
 void container_tidy_later(const struct store *store, const struct container *container, bool sync)
@@ -143,7 +175,7 @@ void container_tidy_later(const struct store *store, const struct container *con
     prctl(PR_SET_NAME, "gpubox-tidy");
     if (sync)
         store_settle(store, true);
-    conclude_ended(store, container->id.hex, 0);
+    conclude_ended(store, container->id.hex, 0, nullptr);
     store_settle(
         store, faccessat(store->dir, item_path(CONTAINERS, container->id.hex).text, F_OK, 0) == 0);
     _exit(0);

@@ -13,7 +13,10 @@
 int container_conclude(const struct store *store, const struct container *container,
                        struct error *err);
 /* The same for all that have ended unconcluded: a scheduler kills every process of a job. */
-void container_conclude_killed(const struct store *store);
+typedef void save_listener(const struct container *saved);
+void container_conclude_killed(const struct store *store, save_listener *tell);
+/* Only the saving, which may be repeated, and done while the container runs. */
+int container_save(const struct store *store, const struct container *container, struct error *err);
 
 /* Starts a process that waits for the supervisor to end, however it does. It then concludes the
  * container, and brings a kept one's files to the disk; with `sync`, the store's anyway. */

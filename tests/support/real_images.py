@@ -106,6 +106,7 @@ def system_layer(name, packages, patterns):
     def open_tar():
         paths = files_of_packages(packages) + [p for one in patterns for p in glob.glob(one)]
         real = {Path(path).parent.resolve() / Path(path).name for path in paths}
+        real |= {path.resolve() for path in real if ".so." in path.name}  # it may be a newer one
         names = {str(p) for path in real if os.path.lexists(path) for p in [path, *path.parents]}
         listing = WORK / f"{name}.list"
         listing.write_text("".join(f"{path[1:]}\n" for path in sorted(names - {"/"})))
