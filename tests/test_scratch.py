@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 
 import pytest
-from support.box import wait_until
+from support.box import remove_directory, wait_until
 from support.images import Layer, shell_image
 
 
@@ -38,8 +38,8 @@ def test_images_go_to_scratch_and_what_users_write_does_not_stay_there(node):
     assert str(saved) in told and told.count("\n") == 1
     assert [path.read_text() for path in saved.rglob("*") if path.is_file()] == ["weights\n"]
 
-    node.contents()
-    subprocess.run(["rm", "-rf", node.store])
+    wait_until(lambda: not list(node.store.glob("*/*/boot-*")), "the sync has renamed its marks")
+    remove_directory(node.store)
     node.load(shell_image())
     assert run(node, "cat /data/*", "-v", "models:/data").stdout == "kept\nseed "
 
@@ -83,7 +83,7 @@ def test_after_a_purge_of_old_files_the_image_is_fetched_again(box, registry, ag
     box.env.update(GPUBOX_STORE=None, HOME=None, TMPDIR=box.home)
     name, store = registry.push(shell_image(), "purged"), box.home / f"gpubox-{box.uid}"
     box("pull", name)
-    wait_until(lambda: list(store.glob("images/*/synced")), "it is synced")
+    wait_until(lambda: not list(store.glob("*/*/boot-*")), "it is synced")
     subprocess.run(["find", store, "-type", "f", *age, "-delete"], check=True)
     shutil.rmtree(store / "containers")
     assert box("run", "--rm", "--net=none", name, "echo", "again").stdout == "again\n"
