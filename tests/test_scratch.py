@@ -68,6 +68,18 @@ def test_a_job_that_outlasts_its_warning_is_saved_at_once_and_not_to_scratch(nod
     assert sorted(path.name for path in node.home.glob("gpubox-*/*")) == ["last", "model"]
 
 
+def test_a_rank_cannot_reach_the_host_through_the_process_that_saves_it(node):
+    node.load(shell_image())
+    script = f"""trap '' TERM; touch /model; echo; read _
+        for root in /proc/[0-9]*/root; do ls $root{node.store}/format 2>&-; done"""
+    command = ["run", "-i", "--as-rank", "test", "sh", "-c", script]
+    with node.start(*command, stdin=subprocess.PIPE) as rank:
+        rank.stdout.readline()
+        rank.terminate()
+        assert "is saved in" in rank.stderr.readline()
+        assert rank.communicate("\n")[0] == ""
+
+
 def test_a_copy_that_fails_loses_nothing(node):
     node.load(shell_image())
     node.holder.sh(f"mkdir {node.home}/small; mount -t tmpfs -o size=64k small {node.home}/small")

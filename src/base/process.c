@@ -136,16 +136,24 @@ int process_capture(const char *const argv[], const char *input, double seconds,
     return fd_read_all(out, argv[0], MAX_CAPTURE, output, err) < 0 ? -1 : status;
 }
 
+static bool has_capability(unsigned capability)
+{
+    struct __user_cap_data_struct sets[2] = {};
+
+    syscall(SYS_capget, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3}, sets);
+    return sets[capability / 32].effective & 1u << capability % 32;
+}
+
+/* Whoever shares our present namespace has every right over a new one, so none is made needlessly.
+ */
 void process_override_own_modes()
 {
-    static bool tried;
     autofree char *users = xasprintf("%u %u 1", geteuid(), geteuid());
     autofree char *groups = xasprintf("%u %u 1", getegid(), getegid());
     struct error ignored;
 
-    if (tried || geteuid() == 0 || unshare(CLONE_NEWUSER) < 0)
+    if (geteuid() == 0 || has_capability(CAP_DAC_OVERRIDE) || unshare(CLONE_NEWUSER) < 0)
         return;
-    tried = true;
     file_write(AT_FDCWD, "/proc/self/setgroups", "deny", strlen("deny"), 0, &ignored);
     file_write(AT_FDCWD, "/proc/self/uid_map", users, strlen(users), 0, &ignored);
     file_write(AT_FDCWD, "/proc/self/gid_map", groups, strlen(groups), 0, &ignored);

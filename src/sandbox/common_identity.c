@@ -96,6 +96,7 @@ int enter_common_identity(int file, const char *tag, struct error *err)
     if (lock_byte(file, F_RDLCK, members) < 0 || lock_byte(file, F_UNLCK, turn) < 0)
         return fail_errno(err, "cannot let the job's other ranks join");
     /* A rank may look into any process here that has no more capabilities than it has. So the
-     * programs that we start, which see the host's files, inherit an idle one. */
-    return process_bequeath(CAP_LEASE) < 0 ? fail_errno(err, "cannot set capabilities") : 0;
+     * programs that we start, which see the host's files, inherit one: that which also spares
+     * them a namespace of their own. */
+    return process_bequeath(CAP_DAC_OVERRIDE) < 0 ? fail_errno(err, "cannot set capabilities") : 0;
 }
