@@ -81,6 +81,14 @@ static char *staging_url(const char *given, uint64_t size)
     return xasprintf("%s%s", size < 30 * GIB ? "osdf:///chtc" : "file://", given);
 }
 
+/* An image that lies elsewhere is taken to have been copied to the top of `folder`. */
+static char *staged_image(const char *folder, const char *image, uint64_t size)
+{
+    autofree char *copied = path_join(folder, path_name(image));
+
+    return staging_url(path_is_within(image, folder) ? image : copied, size);
+}
+
 static void stage_inputs(struct submission *job, const char *folder)
 {
     struct stat st;
@@ -183,10 +191,7 @@ static int print_job(const struct arguments *args, struct error *err)
 
     const char *staging = option_value(args, "staging");
     uint64_t size = unpacked_size(name, &held.image);
-    autofree char *staged = !staging                         ? nullptr
-                            : path_is_within(image, staging) ? xstrdup(image)
-                                                             : path_join(staging, path_name(image));
-    autofree char *url = staged ? staging_url(staged, size / USUAL_RATIO) : nullptr;
+    autofree char *url = staging ? staged_image(staging, image, size / USUAL_RATIO) : nullptr;
     take_needs(description, &job);
     if (staging)
         stage_inputs(&job, staging);

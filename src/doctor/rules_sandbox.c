@@ -19,10 +19,9 @@ const char *mount_of(struct exam *exam, const char *path, const char **type)
     FOR_EACH (line,
               split(exam, !known && read_private(exam, table, &text) ? text.data : nullptr, "\n")) {
         char **fields = split(exam, line, " ");
-        const char *rest =
-            fields[1] && fields[2] && fields[3] ? after_prefix(path, fields[1]) : nullptr;
 
-        if (rest && (!*rest || *rest == '/' || !fields[1][1]) && strlen(fields[1]) >= longest)
+        if (fields[1] && fields[2] && fields[3] && path_is_within(path, fields[1]) &&
+            strlen(fields[1]) >= longest)
             longest = strlen(fields[1]), *type = fields[2], options = fields[3];
     }
     if (options) {

@@ -68,13 +68,12 @@ static size_t key_fit(const char *key, const char *registry, const char *reposit
 {
     autofree char *host = registry_canonical_name(key);
     autofree char *scope = path_clean(strstr(key, "://") ? "" : key + strcspn(key, "/"));
-    const char *rest = repository ? after_prefix(repository, scope) : nullptr;
 
     if (!equal(host, registry))
         return 0;
     if (!*scope || equal(scope, "v1") || equal(scope, "v2"))
         return 1 + equal(key, server_name(registry));
-    return rest && (!*rest || *rest == '/') ? 2 + strlen(scope) : 0;
+    return repository && path_is_within(repository, scope) ? 2 + strlen(scope) : 0;
 }
 
 static const char *best_key(json_object *file, const char *section, const char *registry,

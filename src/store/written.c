@@ -102,45 +102,62 @@ static int save(const struct tree *upper, const char *folder, const char *path, 
                        folder, path);
 }
 
-static char *open_upper(const struct store *store, const struct container *container,
-                        struct tree *upper)
-{
-    char *folder = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
+struct written {
+    char *folder;
+    struct tree upper;
+    bool has_files;
+};
 
-    tree_add_lower(upper, open(folder, O_PATH | O_CLOEXEC));
-    return folder;
+static void written_clear(struct written *written)
+{
+    free(written->folder);
+    tree_clear(&written->upper);
+}
+
+/* Looks at the writable layer, and saves it if the settings ask for that. */
+static int look_and_save(const struct store *store, const struct container *container,
+                         struct written *written, struct error *err)
+{
+    const char *target = json_get_string(container->settings, "saveTo");
+
+    written->folder = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
+    tree_add_lower(&written->upper, open(written->folder, O_PATH | O_CLOEXEC));
+    written->has_files = has_own_files(&written->upper);
+    if (!target || written->upper.layers[0] < 0 || !written->has_files)
+        return 0;
+    process_override_own_modes();
+    return save(&written->upper, written->folder, target, err) < 0 ? -1 : 1;
 }
 
 int container_save(const struct store *store, const struct container *container, struct error *err)
 {
-    const char *target = json_get_string(container->settings, "saveTo");
-    AUTO(tree) upper = {};
-    autofree char *folder = open_upper(store, container, &upper);
+    AUTO(written) written = {};
 
-    if (!target || upper.layers[0] < 0 || !has_own_files(&upper))
-        return 0;
-    process_override_own_modes();
-    return save(&upper, folder, target, err) < 0 ? -1 : 1;
+    return json_get_string(container->settings, "saveTo")
+               ? look_and_save(store, container, &written, err)
+               : 0;
 }
 
 int container_conclude(const struct store *store, const struct container *container,
                        struct error *err)
 {
     bool drops = json_get_flag(container->settings, "dropIfEmpty");
-    AUTO(tree) upper = {};
-    autofree char *folder = open_upper(store, container, &upper);
-    autofree char *mark = xasprintf("%s/../" CONCLUDED, folder);
+    autofree char *mark = xasprintf(CONTAINERS "/%s/" CONCLUDED, container->id.hex);
+    AUTO(written) written = {};
 
     if (json_get_flag(container->settings, "remove"))
         return container_remove(store, container, err);
-    if ((!drops && !json_get_string(container->settings, "saveTo")) || access(mark, F_OK) == 0)
+    if ((!drops && !json_get_string(container->settings, "saveTo")) ||
+        faccessat(store->dir, mark, F_OK, 0) == 0)
         return 0;
 
-    int saved = container_save(store, container, err);
-    if (saved > 0 ? drops : saved == 0 && drops && !has_own_files(&upper))
+    int saved = look_and_save(store, container, &written, err);
+    if (saved < 0)
+        return -1;
+    if (drops && (saved || !written.has_files))
         container_remove(store, container, err);
-    else if (saved >= 0)
-        mknod(mark, S_IFREG | 0600, 0);
+    else
+        mknodat(store->dir, mark, S_IFREG | 0600, 0);
     return saved;
 }
 

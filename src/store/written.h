@@ -3,6 +3,8 @@
 
 #include "store/container.h"
 
+typedef void save_listener(const struct container *saved);
+
 /* Does what the settings of a container that has ended ask for:
  *
  *     "remove"       it goes
@@ -13,7 +15,6 @@
 int container_conclude(const struct store *store, const struct container *container,
                        struct error *err);
 /* The same for all that have ended unconcluded: a scheduler kills every process of a job. */
-typedef void save_listener(const struct container *saved);
 void container_conclude_killed(const struct store *store, save_listener *tell);
 /* Only the saving, which may be repeated, and done while the container runs. */
 int container_save(const struct store *store, const struct container *container, struct error *err);
