@@ -68,6 +68,9 @@ subdir('src/launcher')
 subdir('src/engine')
 subdir('src/doctor')
 subdir('src/check')
+subdir('src/selftest')
+subdir('src/setup')
+subdir('src/build')
 
 core_library = static_library(
   'core',
@@ -122,12 +125,7 @@ executable(
 # The name under which engines call gpubox as their runtime.
 run_command('ln', '-sf', 'gpubox', meson.current_build_dir() / 'gpubox-runtime', check: true)
 install_symlink('gpubox-runtime', pointing_to: 'gpubox', install_dir: get_option('bindir'))
-install_data(
-  'packaging/gpubox-cdi.path',
-  'packaging/gpubox-cdi.service',
-  install_dir: 'lib/systemd/system',
-)
-install_data('packaging/71-gpubox-cdi.rules', install_dir: 'lib/udev/rules.d')
+subdir('packaging')
 
 configure_file(
   input: 'packaging/allow-user-namespaces',

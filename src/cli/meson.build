@@ -30,16 +30,23 @@ gpubox_sources = cli_sources + files(
 )
 
 gpubox_tools_sources = cli_sources + files(
+  'build.c',
   'cdi_list.c',
   'check.c',
+  'commit.c',
   'doctor.c',
+  'egpu.c',
   'findings.c',
   'load.c',
   'login.c',
   'logout.c',
   'progress.c',
   'pull.c',
+  'push.c',
   'save.c',
+  'selftest.c',
+  'setup.c',
   'submit_file.c',
+  'tags.c',
   'verify.c',
 )
