@@ -1,3 +1,5 @@
+#include <errno.h>
+
 #include "cli/command.h"
 
 static int refuse(const struct arguments *, struct error *err)
