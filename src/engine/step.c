@@ -1,0 +1,164 @@
+#include "engine/step.h"
+
+#include <fcntl.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "engine/loan.h"
+#include "engine/traces.h"
+#include "host/loader_cache.h"
+
+#define REQUEST_VARIABLE "GPUBOX_BUILD_STEP"
+/* Beside config.json. */
+#define NOTES "gpubox-step.json"
+#define OLD_CACHE "gpubox-ld.so.cache"
+
+constexpr int MAX_NOTES = 64 << 20;
+
+void step_announce(const struct gpu_request *request)
+{
+    autojson json_object *object = json_object_new_object();
+
+    json_set_string(object, "sysroot", request->sysroot);
+    json_set_string(object, "gpus", request->gpus);
+    json_set_string(object, "scheduler", request->scheduler);
+    json_set_string(object, "assigned", request->assigned);
+    setenv(REQUEST_VARIABLE, json_compact(object), 1);
+}
+
+bool is_build_step()
+{
+    return getenv(REQUEST_VARIABLE);
+}
+
+static int open_folder(const struct oci_bundle *bundle)
+{
+    autofree char *folder = path_parent(bundle->path);
+
+    return open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* A step may add to these lists, and ours could then not be told from its own. The driver's folder
+ * is one that the loader searches anyway. */
+static void keep_search_lists(struct edit_list *edits)
+{
+    AUTO(edit_list) all = {};
+
+    edit_list_take(&all, edits);
+    for (size_t i = 0; i < all.count; i++) {
+        if (equal(all.items[i].path, "/etc/ld.so.conf") ||
+            after_prefix(all.items[i].path, "/etc/ld-musl-"))
+            continue;
+        *array_append(edits->items, edits->count) = all.items[i];
+        all.items[i] = (struct edit){};
+    }
+}
+
+static int lend_driver(const struct oci_bundle *bundle, const struct strlist *command,
+                       const struct gpu_plan *plan, struct error *err)
+{
+    autojson json_object *notes = json_object_new_object();
+    json_object *journal = json_object_new_array();
+    autoclose int folder = open_folder(bundle);
+    AUTO(buffer) cache = {};
+
+    json_object_object_add(notes, "journal", journal);
+    json_object_object_add(notes, "spec", json_object_get(bundle->spec));
+    json_set_strings(notes, "command", command);
+    json_set_strings(notes, "libraries", &plan->libraries);
+    read_loader_cache(&bundle->root, &cache);
+    if (file_write(folder, OLD_CACHE, cache.data, cache.size, 0600, err) < 0 ||
+        loan_begin(&bundle->root, &plan->edits, journal, err) < 0)
+        return -1;
+
+    const char *text = json_compact(notes);
+    return file_write(folder, NOTES, text, strlen(text), 0600, err);
+}
+
+int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct gpu_plan *plan,
+               struct error *err)
+{
+    autojson json_object *wish = json_tokener_parse(getenv(REQUEST_VARIABLE));
+    struct gpu_request request = {json_get_string(wish, "sysroot"),
+                                  json_get_string(wish, "gpus"),
+                                  &bundle->env,
+                                  &bundle->root,
+                                  .scheduler = json_get_string(wish, "scheduler"),
+                                  .assigned = json_get_string(wish, "assigned")};
+
+    if (!request.gpus)
+        return 0;
+    if (oci_bundle_open_root(bundle, err) < 0 || gpu_plan_make(&request, plan, err) < 0)
+        return -1;
+    if (plan->lack)
+        return fail(err, ENODEV, "--gpus %s: %s", request.gpus, plan->lack);
+    keep_search_lists(&plan->edits);
+    return lend_driver(bundle, command, plan, err) < 0 ? -1 : 1;
+}
+
+/* In the container as Buildah described it, with no GPU. */
+static bool run_ldconfig(const struct oci_bundle *bundle, json_object *notes)
+{
+    json_object *spec = json_get(notes, "spec", json_type_object);
+    AUTO(strlist) ldconfig = {};
+    AUTO(strlist) command = {};
+    struct error ignored;
+
+    strlist_split(&ldconfig, "/sbin/ldconfig -X", " ");
+    json_set_strings(json_get(spec, "process", json_type_object), "args", &ldconfig);
+    json_get_strings(notes, "command", &command);
+    for (size_t i = 0; i < command.count; i++)
+        if (equal(command.items[i], "create"))
+            stpcpy(command.items[i], "run");
+
+    const char *text = json_compact(spec);
+    if (file_write(AT_FDCWD, bundle->path, text, strlen(text), 0600, &ignored) < 0)
+        return false;
+
+    pid_t pid = process_start((const char **)command.items, (int[]){-1, -1, -1}, &ignored);
+    return pid > 0 && process_wait(pid) == 0;
+}
+
+/* If the step ran ldconfig, that runs again, and so writes the very bytes of a build with no GPU.
+ * Where that would lose a folder that the step named, the driver's entries are cut out instead. */
+static int mend_loader_cache(const struct oci_bundle *bundle, json_object *notes, int folder,
+                             struct error *err)
+{
+    AUTO(strlist) libraries = {};
+    AUTO(buffer) before = {};
+    AUTO(buffer) clean = {};
+    AUTO(buffer) again = {};
+
+    json_get_strings(notes, "libraries", &libraries);
+    if (file_read(folder, OLD_CACHE, MAX_NOTES, &before, err) < 0)
+        return -1;
+    if (!clean_loader_cache(&bundle->root, &before, &libraries, &clean))
+        return 0;
+    if (run_ldconfig(bundle, notes)) {
+        read_loader_cache(&bundle->root, &again);
+        if (loader_cache_covers(&again, &clean))
+            return 0;
+    }
+
+    autoclose int cache = open_in_root(bundle->root.layers[0], LOADER_CACHE, O_WRONLY | O_TRUNC, 0);
+    if (cache < 0 || fd_write_all(cache, clean.data, clean.size) < 0)
+        return fail_errno(err, "cannot take the driver out of " LOADER_CACHE);
+    return 0;
+}
+
+int step_end(const char *folder, struct error *err)
+{
+    autoclose int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    autojson json_object *notes = json_read_file(dir, NOTES, MAX_NOTES, err);
+    AUTO(oci_bundle) bundle = {};
+
+    if (!notes)
+        return err->code == ENOENT && faccessat(dir, "config.json", F_OK, 0) == 0 ? 0 : -1;
+    if (oci_bundle_read(&bundle, folder, err) < 0 || oci_bundle_open_root(&bundle, err) < 0 ||
+        loan_end(&bundle.root, json_get(notes, "journal", json_type_array), err) < 0)
+        return -1;
+    return mend_loader_cache(&bundle, notes, dir, err);
+}

@@ -1,0 +1,17 @@
+/* The shim's work for a RUN step of `gpubox build`. The step gets the GPUs that the build asked for,
+ * whatever the image's variables say, and afterwards its files show no trace of them. */
+#pragma once
+
+#include "engine/oci.h"
+
+/* Makes the runtimes that this process's children start treat their containers as steps. The
+ * request's `env` and `image` do not count. */
+void step_announce(const struct gpu_request *request);
+bool is_build_step();
+
+/* Returns 1 with the plan, whose files and places it has put in the root; 0 for no GPU; or -1.
+ * `command` is the real runtime's, which is about to create the container. */
+int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct gpu_plan *plan,
+               struct error *err);
+/* Once the container of the bundle in `folder` has been deleted. */
+int step_end(const char *folder, struct error *err);
