@@ -7,3 +7,5 @@ core_sources += files(
   'nvml.c',
   'version.c',
 )
+
+driver_sources = files('driver_main.c')
