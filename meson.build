@@ -115,7 +115,7 @@ executable(
 )
 executable(
   'gpubox-tools',
-  gpubox_tools_sources,
+  gpubox_tools_sources + files('src/cli/selftest_text.c'),
   c_args: '-DTOOLS_PROGRAM',
   dependencies: heavy,
   install: true,
@@ -136,12 +136,14 @@ configure_file(
   install_mode: 'rwxr-xr-x',
 )
 
-# It runs in an image that has the C library and nothing else.
 executable(
-  'hello',
-  'src/hello/hello.c',
-  dependencies: dl,
+  'gpubox-selftest',
+  worker_sources,
+  dependencies: portable,
   override_options: 'b_sanitize=none',
+  install: true,
+  install_dir: 'libexec/gpubox',
 )
+executable('hello', 'src/hello/hello.c', dependencies: portable, override_options: 'b_sanitize=none')
 
 subdir('tests')

@@ -14,7 +14,8 @@ from support.registry import Registry
 def program():
     """A copy of gpubox, laid out as installed, where the ordinary user can reach it."""
     prefix = make_public_directory()
-    for name in ["gpubox", "gpubox-tools", "gpubox-driver", "allow-user-namespaces"]:
+    helpers = ["gpubox-tools", "gpubox-driver", "gpubox-selftest", "allow-user-namespaces"]
+    for name in ["gpubox", *helpers]:
         folder = prefix / ("bin" if name == "gpubox" else "libexec/gpubox")
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(BUILD / name, folder)

@@ -9,6 +9,7 @@ units = [
   'gzip',
   'loader_cache',
   'parsers',
+  'selftest',
   'text',
 ]
 foreach name : units
@@ -29,15 +30,29 @@ test_programs += executable(
   override_options: 'b_sanitize=none',
   build_by_default: false,
 )
-foreach name : ['cuda', 'nvidia-ml', 'trap']
-  test_programs += shared_library(
+mocks = {}
+foreach name, soname : {
+  'cuda': 'libcuda.so.1',
+  'cublas': 'libcublas.so.12',
+  'nccl': 'libnccl.so.2',
+  'nvidia-ml': 'libnvidia-ml.so.1',
+  'sensors': 'libnvidia-ml.so.1',
+  'faults': 'libfaults.so',
+  'trap': 'libtrap.so.1',
+}
+  mock = shared_library(
     name + '-mock',
     'mocks' / name + '.c',
-    c_args: '-Wno-missing-prototypes',
-    link_args: '-Wl,-soname,lib@0@.so.1'.format(name),
+    name == 'cuda' ? 'mocks/kernels.c' : [],
+    c_args: ['-Wno-missing-prototypes', '-O3'],
+    include_directories: includes,
+    link_args: '-Wl,-soname,' + soname,
+    link_with: name in ['cublas', 'nccl'] ? mocks['cuda'] : [],
     override_options: 'b_sanitize=none',
     build_by_default: false,
   )
+  mocks += {name: mock}
+  test_programs += mock
 endforeach
 
 # The tests build it with each MPI's own compiler. This tells the linter how.
