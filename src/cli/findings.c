@@ -53,6 +53,7 @@ void print_finding_briefly(const struct finding *finding)
         *summary = (char)tolower((unsigned char)*summary);
     fputs(summary, stdout);
     for (char *rest = copy, *line; (line = next_line(&rest)); joint = ", then ")
-        printf(*line == '#' ? "%s%s" : "%s'%s'", joint, line + strspn(line, "# "));
+        printf(*line == '#' ? "%s%s" : "%s'%s'", after_prefix(line, "# or ") ? "; " : joint,
+               line + strspn(line, "# "));
     putchar('\n');
 }

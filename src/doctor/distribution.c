@@ -4,19 +4,17 @@
 #include "base/text.h"
 #include "host/generation.h"
 
-constexpr int USUAL_BRANCH = 580; /* the long-term one that serves Maxwell to Blackwell */
-
 static const struct distribution distributions[] = {
     {"ubuntu", "apt install", "linux-headers-", "nvidia-driver-#-open", "nvidia-driver-#",
-     "dkms autoinstall -k", "update-initramfs -u", "/var/lib/shim-signed/mok/MOK.der"},
+     "dkms autoinstall -k", "update-initramfs -u", "/var/lib/shim-signed/mok/MOK.der", UBUNTU},
     {"debian", "apt install", "linux-headers-", "nvidia-driver nvidia-open-kernel-dkms",
      "nvidia-driver nvidia-kernel-dkms", "dkms autoinstall -k", "update-initramfs -u",
-     "/var/lib/dkms/mok.pub"},
-    {"rhel centos", "dnf install", "kernel-devel-", "nvidia-open", "cuda-drivers",
-     "dkms autoinstall -k", "dracut -f", "/var/lib/dkms/mok.pub"},
+     "/var/lib/dkms/mok.pub", DEBIAN},
+    {"rhel centos ol", "dnf install", "kernel-devel-", "nvidia-open", "cuda-drivers",
+     "dkms autoinstall -k", "dracut -f", "/var/lib/dkms/mok.pub", RHEL},
     {"fedora", "dnf install", "kernel-devel-", "akmod-nvidia xorg-x11-drv-nvidia-cuda",
      "akmod-nvidia-#xx xorg-x11-drv-nvidia-#xx-cuda", "akmods --force --kernels", "dracut -f",
-     "/etc/pki/akmods/certs/public_key.der"},
+     "/etc/pki/akmods/certs/public_key.der", FEDORA},
     {"arch", "pacman -S", "linux-headers", "nvidia-open-dkms nvidia-utils", nullptr,
      "dkms autoinstall -k", "mkinitcpio -P", "/var/lib/dkms/mok.pub"},
     {"suse opensuse", "zypper install", "kernel-default-devel", nullptr, nullptr,
@@ -27,17 +25,30 @@ static const struct distribution other = {.headers = "linux-headers-",
                                           .rebuild_modules = "dkms autoinstall -k",
                                           .certificate = "/var/lib/dkms/mok.pub"};
 
+char **os_release(struct exam *exam, const char *key)
+{
+    const char *value = nullptr;
+
+    FOR_EACH (line, split(exam, text_of(exam, "/etc/os-release"), "\n"))
+        if (after_prefix(line, say(exam, "%s=", key)))
+            value = line + strlen(key) + 1;
+    return split(exam, value, "\"' ");
+}
+
 const struct distribution *distribution_of(struct exam *exam)
 {
-    char **lines = split(exam, text_of(exam, "/etc/os-release"), "\n");
-
-    FOR_EACH (key, split(exam, "ID= ID_LIKE=", " "))
-        FOR_EACH (line, lines)
-            FOR_EACH (id, split(exam, after_prefix(line, key), "\"' "))
-                for (size_t i = 0; i < LENGTH(distributions); i++)
-                    if (is_one_of(id, distributions[i].ids))
-                        return &distributions[i];
+    FOR_EACH (key, split(exam, "ID ID_LIKE", " "))
+        FOR_EACH (id, os_release(exam, key))
+            for (size_t i = 0; i < LENGTH(distributions); i++)
+                if (is_one_of(id, distributions[i].ids))
+                    return &distributions[i];
     return &other;
+}
+
+void remedy_by_packages(struct exam *exam)
+{
+    if (exam->distribution->family != OTHER_FAMILY)
+        remedy_by_setup(&exam->report);
 }
 
 void remedy_install(struct exam *exam, const char *packages)
@@ -58,37 +69,29 @@ static void remedy_headers(struct exam *exam, const char *kernel)
                                                       : "$(uname -r)"));
 }
 
-void remedy_driver(struct exam *exam)
+bool remedy_driver(struct exam *exam)
 {
-    unsigned first = 0, last = USUAL_BRANCH, oldest = UINT32_MAX, newest = 0;
+    struct driver_need need = {};
     struct buffer packages = {};
 
-    for (const struct card *card = exam->cards; card < exam->cards + exam->card_count; card++) {
-        const struct generation *generation = generation_of(card->sm);
-        if (!card->sm)
-            continue;
-        first = generation->first_branch > first ? generation->first_branch : first;
-        last = generation->last_branch && generation->last_branch < last ? generation->last_branch
-                                                                         : last;
-        oldest = card->sm < oldest ? card->sm : oldest;
-        newest = card->sm > newest ? card->sm : newest;
-    }
-
-    bool is_open = oldest >= FIRST_OPEN_SM;
-    if (!is_open && (first > last || newest >= FIRST_OPEN_ONLY_SM)) {
+    for (size_t i = 0; i < exam->card_count; i++)
+        driver_need_add(&need, exam->cards[i].sm);
+    if (!driver_need_can_be_met(&need)) {
         remedy(&exam->report, "# no driver serves both %s and %s GPUs: move one to another machine",
-               generation_of(oldest)->name, generation_of(newest)->name);
-        return;
+               generation_of(need.oldest_sm)->name, generation_of(need.newest_sm)->name);
+        return false;
     }
 
+    bool is_open = driver_need_allows_open(&need);
+    unsigned first = need.first_branch, last = need.last_branch ? need.last_branch : USUAL_BRANCH;
     unsigned branch = first > last ? first : last;
     const char *names =
         is_open ? exam->distribution->open_driver : exam->distribution->closed_driver;
-    bool is_debian = equal(exam->distribution->ids, "debian");
+    bool is_debian = exam->distribution->family == DEBIAN;
     if (!names || (is_debian && (first > 550 || last < 535))) { /* Debian 13 stops at 550 */
         remedy(&exam->report, "# install branch %u of the driver, with the %s module, from NVIDIA",
                branch, is_open ? "open" : "closed");
-        return;
+        return true;
     }
     for (; *names; names++)
         buffer_printf(&packages, "%s",
@@ -96,6 +99,7 @@ void remedy_driver(struct exam *exam)
     remedy_headers(exam, exam->kernel);
     remedy_install(exam, pool_keep(&exam->report.pool, buffer_take(&packages)));
     remedy(&exam->report, "sudo reboot");
+    return true;
 }
 
 void remedy_build(struct exam *exam, const char *kernel)

@@ -71,8 +71,20 @@ struct exam {
 int exam_begin(struct exam *exam, const char *sysroot, bool records, struct error *err);
 void exam_clear(struct exam *exam);
 
+/* The text that a function's own `format` and arguments make. */
+#define FORMATTED(exam)                                                                            \
+    ({                                                                                             \
+        va_list args;                                                                              \
+        va_start(args, format);                                                                    \
+        char *formatted = pool_vprintf(&(exam)->report.pool, format, args);                        \
+        va_end(args);                                                                              \
+        formatted;                                                                                 \
+    })
+
 char *say(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 char **split(struct exam *exam, const char *text, const char *separators);
+/* With spaces between them. */
+char *joined(struct exam *exam, const struct strlist *words);
 /* The first of `lines` that holds `text`, or null. */
 const char *line_with(char **lines, const char *text);
 
@@ -101,5 +113,7 @@ const char *boot_option(struct exam *exam, const char *name);
 const char *program_path(struct exam *exam, const char *name);
 /* False if no process has that name, which must be one that processes.c lists. */
 bool find_process(struct exam *exam, const char *name, struct process *process);
+/* Whether a file has changed since the process started. */
+bool is_newer_than_process(struct exam *exam, const struct process *process, const char *path);
 /* The version of an installed Debian package, or null. */
 const char *package_version(struct exam *exam, const char *name);

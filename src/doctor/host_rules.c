@@ -19,11 +19,14 @@ void examine_host(struct exam *exam, enum host_layer last)
     for (size_t i = 0; i < LENGTH(rules); i++) {
         report->id = rules[i].name;
         if (!rules[i].try && ++report->layer > (int)last)
-            return;
+            break;
         if (rules[i].try &&
             (!rules[i].is_symptom || !report_first(report, SEVERITY_ERROR, LIBRARY_LAYER)))
             rules[i].try(exam, report);
     }
+    for (size_t i = 0; i < report->count; i++)
+        if (report->findings[i].setup_mends)
+            buffer_printf(&report->findings[i].fix, "\n" OR_SETUP);
 }
 
 const char *layer_title(enum host_layer layer)

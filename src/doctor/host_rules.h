@@ -38,6 +38,20 @@ const char *layer_state(struct exam *exam, enum host_layer layer);
 bool was_found(const struct report *report, const char *id);
 /* Adds the last line of the kernel's log that holds `text`, if there is one, as evidence. */
 void because_of_log(struct exam *exam, const char *text);
+/* The module of the free driver that holds a card, or null. */
+const char *free_driver_of(const struct card *card);
+/* modprobe's setting, as "FILE: LINE", that gives NVIDIA's cards to another driver; or null. */
+const char *claim_of(struct exam *exam, const char *driver);
+/* What keeps `*module` from loading, in the same form if it is in a file; or null. */
+const char *module_block(struct exam *exam, const char **module);
+/* Why the kernel takes only signed modules, or null. */
+const char *signing_rule(struct exam *exam);
+/* The major version of the compiler that built the running kernel, or 0. */
+long kernels_gcc(struct exam *exam);
+/* Each "kernel/NAME=VALUE" that would lift a ban on user namespaces. */
+char **namespace_settings_wanted(struct exam *exam);
+/* Whether AppArmor keeps this gpubox from user namespaces. */
+bool apparmor_blocks(struct exam *exam);
 /* The names in /sys/class/infiniband of the adapters that carry RDMA between machines. */
 char **rdma_adapters(struct exam *exam);
 /* The options of the mount that holds `path`, and its type; null if unknown. */

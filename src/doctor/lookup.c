@@ -8,16 +8,6 @@
 #include "base/tree.h"
 #include "doctor/exam.h"
 
-/* The text that a function's own `format` and arguments make. */
-#define FORMATTED()                                                                                \
-    ({                                                                                             \
-        va_list args;                                                                              \
-        va_start(args, format);                                                                    \
-        char *formatted = pool_vprintf(&exam->report.pool, format, args);                          \
-        va_end(args);                                                                              \
-        formatted;                                                                                 \
-    })
-
 static void *keep(struct exam *exam, void *memory)
 {
     return pool_keep(&exam->report.pool, memory);
@@ -25,12 +15,17 @@ static void *keep(struct exam *exam, void *memory)
 
 char *say(struct exam *exam, const char *format, ...)
 {
-    return FORMATTED();
+    return FORMATTED(exam);
 }
 
 char **split(struct exam *exam, const char *text, const char *separators)
 {
     return pool_split(&exam->report.pool, text, separators);
+}
+
+char *joined(struct exam *exam, const struct strlist *words)
+{
+    return keep(exam, strlist_join(words, " "));
 }
 
 const char *line_with(char **lines, const char *text)
@@ -43,7 +38,7 @@ const char *line_with(char **lines, const char *text)
 
 bool exists(struct exam *exam, const char *format, ...)
 {
-    return host_has(&exam->host, FORMATTED());
+    return host_has(&exam->host, FORMATTED(exam));
 }
 
 static bool read_from(struct exam *exam, const struct host *host, const char *path,
@@ -76,12 +71,12 @@ static char *text_at(struct exam *exam, const char *path)
 
 char *text_of(struct exam *exam, const char *format, ...)
 {
-    return text_at(exam, FORMATTED());
+    return text_at(exam, FORMATTED(exam));
 }
 
 long long number_in(struct exam *exam, const char *format, ...)
 {
-    char *text = text_at(exam, FORMATTED()), *end = text;
+    char *text = text_at(exam, FORMATTED(exam)), *end = text;
     long long number = text ? strtoll(text, &end, after_prefix(text, "0x") ? 16 : 10) : -1;
 
     return end == text ? -1 : number;
@@ -91,13 +86,13 @@ char **names_in(struct exam *exam, const char *format, ...)
 {
     struct strlist names = {};
 
-    host_list(&exam->host, FORMATTED(), &names);
+    host_list(&exam->host, FORMATTED(exam), &names);
     return pool_keep_list(&exam->report.pool, &names);
 }
 
 char *real_path(struct exam *exam, const char *format, ...)
 {
-    const char *path = FORMATTED();
+    const char *path = FORMATTED(exam);
 
     if (!host_has(&exam->host, path))
         return nullptr;
@@ -106,7 +101,7 @@ char *real_path(struct exam *exam, const char *format, ...)
 
 char *link_text(struct exam *exam, const char *format, ...)
 {
-    const char *path = FORMATTED();
+    const char *path = FORMATTED(exam);
     autoclose int link = open_in_root(exam->host.root, path, O_PATH | O_NOFOLLOW, 0);
 
     host_record(&exam->host, path, nullptr, 0);

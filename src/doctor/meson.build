@@ -8,6 +8,7 @@ heavy_sources += files(
   'modules.c',
   'processes.c',
   'report.c',
+  'route.c',
   'rules_binding.c',
   'rules_cdi.c',
   'rules_cuda.c',

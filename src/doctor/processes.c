@@ -7,7 +7,7 @@
 #include "doctor/exam.h"
 
 /* As /proc cuts them, to 15 characters. */
-#define DAEMONS "dockerd nv-fabricmanage"
+#define DAEMONS "containerd crio dockerd nv-fabricmanage nvidia-persiste"
 /* Their other options may hold a proxy's password. */
 #define OPTIONS "--add-runtime --config-file --default-runtime --exec-opt"
 
@@ -88,4 +88,12 @@ bool find_process(struct exam *exam, const char *name, struct process *process)
     *process = (struct process){pid, pid ? read_arguments(exam, pid) : split(exam, nullptr, ""),
                                 pid ? read_start(exam, pid) : 0, pid && is_rootless(exam, pid)};
     return pid;
+}
+
+bool is_newer_than_process(struct exam *exam, const struct process *process, const char *path)
+{
+    struct stat st;
+
+    return process->started > 0 && host_stat(&exam->host, path, &st) &&
+           (double)st.st_mtime > process->started + 1;
 }

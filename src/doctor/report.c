@@ -41,6 +41,11 @@ void remedy(struct report *report, const char *format, ...)
     add_line(&report->findings[report->count - 1].fix, line);
 }
 
+void remedy_by_setup(struct report *report)
+{
+    report->findings[report->count - 1].setup_mends = true;
+}
+
 const char *quoted(struct report *report, const char *text)
 {
     return pool_keep(&report->pool, shell_quote(text));

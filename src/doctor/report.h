@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "base/pool.h"
 
+#define OR_SETUP "# or run 'sudo gpubox setup --apply'"
+
 enum severity {
     SEVERITY_INFO,
     SEVERITY_WARNING,
@@ -17,6 +19,7 @@ struct finding {
     enum severity severity;
     char *summary;
     struct buffer evidence, fix; /* lines */
+    bool setup_mends;
 };
 
 struct report {
@@ -32,6 +35,8 @@ void found(struct report *report, enum severity severity, const char *format, ..
 void because(struct report *report, const char *format, ...) PRINTF_LIKE(2);
 /* A command to paste, or a line that starts with "# " for what is done by hand. */
 void remedy(struct report *report, const char *format, ...) PRINTF_LIKE(2);
+/* Says that `gpubox setup` mends it. */
+void remedy_by_setup(struct report *report);
 /* Outsiders' text as one word of such a command. */
 const char *quoted(struct report *report, const char *text);
 

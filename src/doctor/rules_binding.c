@@ -14,18 +14,21 @@ void driver_stuck(struct exam *exam, struct report *report)
     remedy(report, "sudo reboot");
 }
 
-static bool is_free_driver(const char *name)
+const char *free_driver_of(const struct card *card)
 {
-    return is_one_of(name, "nouveau nova_core NovaCore nvidiafb");
+    return equal(card->holder, "NovaCore")                         ? "nova_core"
+           : is_one_of(card->holder, "nouveau nova_core nvidiafb") ? card->holder
+                                                                   : nullptr;
 }
 
 void nouveau_bound(struct exam *exam, struct report *report)
 {
     FOR_EACH_CARD (card) {
-        if (!is_free_driver(card->holder))
+        const char *module = free_driver_of(card);
+
+        if (!module)
             continue;
 
-        const char *module = equal(card->holder, "NovaCore") ? "nova_core" : card->holder;
         const char *banned = modprobe_setting(exam, is_blacklisting,
                                               after_prefix(module, "nova") ? "nova-core" : module);
         found(report, exam->gpus.count ? SEVERITY_WARNING : SEVERITY_ERROR,
@@ -35,13 +38,15 @@ void nouveau_bound(struct exam *exam, struct report *report)
             because(report, "it was loaded in spite of '%s', so the initramfs is older than that",
                     banned);
         if (!exam->library_version && !exam->module.path) {
-            remedy_driver(exam);
+            if (remedy_driver(exam))
+                remedy_by_packages(exam);
             return;
         }
         if (!banned)
             remedy(report, "echo 'blacklist %s' | sudo tee /etc/modprobe.d/blacklist-%s.conf",
                    module, module);
         remedy_reboot(exam);
+        remedy_by_packages(exam);
         return;
     }
 }
@@ -49,6 +54,11 @@ void nouveau_bound(struct exam *exam, struct report *report)
 static bool is_claiming(char **words, const char *module)
 {
     return equal(words[0], "options") && equal(words[1], module) && line_with(words, "10de:");
+}
+
+const char *claim_of(struct exam *exam, const char *driver)
+{
+    return modprobe_setting(exam, is_claiming, driver);
 }
 
 /* One card of several may well be meant for a virtual machine. */
@@ -59,10 +69,10 @@ void other_driver_bound(struct exam *exam, struct report *report)
         const char *holder =
             *card->holder || is_empty(forced) || equal(forced, "(null)") ? card->holder : forced;
 
-        if (!*holder || equal(holder, "nvidia") || is_free_driver(card->holder))
+        if (!*holder || equal(holder, "nvidia") || free_driver_of(card))
             continue;
 
-        const char *setting = modprobe_setting(exam, is_claiming, holder);
+        const char *setting = claim_of(exam, holder);
         const char *option = line_with(exam->command_line, "10de:");
         found(report, exam->gpus.count ? SEVERITY_INFO : SEVERITY_ERROR,
               "%s is given to the driver %s, so NVIDIA's cannot have it", card->name, holder);
@@ -100,7 +110,8 @@ static void found_unfit(struct exam *exam, const struct card *card, const char *
           summary);
     because(&exam->report, "its PCI id is %s, of the %s generation",
             text_of(exam, PCI "/%s/device", card->address), generation_of(card->sm)->name);
-    remedy_driver(exam);
+    if (remedy_driver(exam))
+        remedy_by_packages(exam);
 }
 
 static bool is_dropped(const struct exam *exam, const struct card *card)

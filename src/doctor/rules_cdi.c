@@ -254,4 +254,5 @@ void cdi_missing(struct exam *exam, struct report *report)
     found(report, SEVERITY_INFO, "Podman knows no nvidia.com/gpu devices");
     because(report, "neither /etc/cdi nor /var/run/cdi has a file for them");
     remedy_spec(report, "/etc/cdi/nvidia.json");
+    remedy_by_setup(report);
 }

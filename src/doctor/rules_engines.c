@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 
 #include "doctor/host_rules.h"
+#include "engine/configure.h"
 #include "engine/toolkit.h"
 
 #define HOOK "nvidia-container-runtime-hook"
@@ -100,14 +101,6 @@ static struct docker find_docker(struct exam *exam)
     docker.settings = read_members(exam, docker.path, "runtimes default-runtime exec-opts features",
                                    &docker.problem);
     return docker;
-}
-
-static bool is_newer_than_daemon(struct exam *exam, const struct docker *docker, const char *path)
-{
-    struct stat st;
-
-    return docker->daemon.started > 0 && host_stat(&exam->host, path, &st) &&
-           (double)st.st_mtime > docker->daemon.started + 1;
 }
 
 /* The settings of TOML files that name a program or a folder. */
@@ -269,6 +262,8 @@ static void remedy_restart(struct report *report, const struct docker *docker)
 {
     remedy(report, "%s restart docker",
            docker->is_rootless ? "systemctl --user" : "sudo systemctl");
+    if (!docker->is_rootless && equal(docker->path, engine_settings_path("docker")))
+        remedy_by_setup(report);
 }
 
 void no_toolkit(struct exam *exam, struct report *report)
@@ -277,7 +272,7 @@ void no_toolkit(struct exam *exam, struct report *report)
     const char *hook = program_path(exam, HOOK);
 
     if (!docker.is_installed || was_found(report, "desktop-or-snap") ||
-        (hook && !is_newer_than_daemon(exam, &docker, hook)) ||
+        (hook && !is_newer_than_process(exam, &docker.daemon, hook)) ||
         (exam->card_count == 0 && exam->gpus.count == 0) ||
         (!hook && program_path(exam, "nvidia-cdi-hook")))
         return;
@@ -339,7 +334,8 @@ void runtime_unregistered(struct exam *exam, struct report *report)
         because(report, "%s has no runtimes.%s", docker.path, chosen);
     } else if (docker.is_installed && program_path(exam, RUNTIME) &&
                !was_found(report, "no-toolkit") &&
-               (!is_listed || (runtimes && is_newer_than_daemon(exam, &docker, docker.path)))) {
+               (!is_listed ||
+                (runtimes && is_newer_than_process(exam, &docker.daemon, docker.path)))) {
         found(report, SEVERITY_WARNING,
               "'docker run --runtime=nvidia' fails with \"unknown or invalid runtime name\"");
         because(report, "%s %s", docker.path,
@@ -399,6 +395,7 @@ void daemon_reload(struct exam *exam, struct report *report)
             "systemd manages their cgroups, and /dev/char has no links to the driver's nodes");
     remedy(report, "sudo gpubox configure dev-char --create-all");
     remedy(report, "# have that run at each boot, and pass the nodes with --device or CDI as well");
+    remedy_by_setup(report);
 }
 
 void selinux_devices(struct exam *exam, struct report *report)
@@ -410,4 +407,5 @@ void selinux_devices(struct exam *exam, struct report *report)
           "SELinux keeps Podman's and Docker's containers from the GPU's nodes");
     because(report, "it is enforcing, and the boolean container_use_devices is off");
     remedy(report, "sudo setsebool -P container_use_devices 1");
+    remedy_by_setup(report);
 }

@@ -242,4 +242,5 @@ void fabric_manager(struct exam *exam, struct report *report)
     remedy(report, "# it must be exactly version %s; B200 boards need nvlsm too", exam->version);
     remedy_install(exam, "nvidia-fabricmanager");
     remedy(report, "sudo systemctl enable --now nvidia-fabricmanager");
+    remedy_by_packages(exam);
 }

@@ -39,17 +39,24 @@ static const char *soft_block(struct exam *exam)
     return modprobe_setting(exam, is_blacklisting, "nvidia");
 }
 
+const char *module_block(struct exam *exam, const char **module)
+{
+    const char *block = block_on(exam, *module = "nvidia");
+
+    if (!block && !exam->is_loaded && exam->module.path)
+        block = soft_block(exam);
+    return block ? block : block_on(exam, *module = "nvidia-uvm");
+}
+
 void module_blocked(struct exam *exam, struct report *report)
 {
-    const char *module = "nvidia", *block = block_on(exam, module);
-    bool is_loaded = exam->is_loaded;
+    const char *module, *block = module_block(exam, &module);
 
     if (!exam->is_loaded && !is_wanted(exam))
         return;
-    if (!block && !is_loaded && exam->module.path)
-        block = soft_block(exam);
-    if (!block && (block = block_on(exam, module = "nvidia-uvm")))
-        is_loaded = exists(exam, "/dev/nvidia-uvm");
+
+    bool is_loaded =
+        block && equal(module, "nvidia-uvm") ? exists(exam, "/dev/nvidia-uvm") : exam->is_loaded;
     if (block) {
         found(report, is_loaded ? SEVERITY_WARNING : SEVERITY_ERROR,
               "A setting keeps the module %s from loading%s", module,
@@ -59,6 +66,8 @@ void module_blocked(struct exam *exam, struct report *report)
                program_path(exam, "prime-select") ? "sudo prime-select on-demand"
                                                   : "# remove that setting");
         remedy_reboot(exam);
+        if (*block == '/')
+            remedy_by_packages(exam);
     } else if (!exam->is_loaded && number_in(exam, "/proc/sys/kernel/modules_disabled") == 1) {
         found(report, SEVERITY_ERROR,
               "This kernel loads no more modules, and NVIDIA's is not loaded");
@@ -90,7 +99,7 @@ static const char *build_error(struct exam *exam)
 }
 
 /* "... (x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1ubuntu1~22.04) 12.3.0, GNU ld ..." */
-static long kernels_gcc(struct exam *exam)
+long kernels_gcc(struct exam *exam)
 {
     const char *banner = text_of(exam, "/proc/version"),
                *gcc = banner ? strstr(banner, "gcc") : nullptr;
@@ -118,6 +127,7 @@ void dkms_compiler(struct exam *exam, struct report *report)
     remedy(report, "sudo CC=%s %s %s", gcc > 0 ? say(exam, "gcc-%ld", gcc) : "NEWER_GCC",
            exam->distribution->rebuild_modules, quoted(report, exam->kernel));
     remedy(report, "sudo modprobe nvidia");
+    remedy_by_packages(exam);
 }
 
 void no_module_for_kernel(struct exam *exam, struct report *report)
@@ -148,6 +158,7 @@ void no_module_for_kernel(struct exam *exam, struct report *report)
     }
     remedy_build(exam, exam->kernel);
     remedy(report, "sudo modprobe nvidia");
+    remedy_by_packages(exam);
 }
 
 void driver_missing(struct exam *exam, struct report *report)
@@ -156,7 +167,8 @@ void driver_missing(struct exam *exam, struct report *report)
         return;
     found(report, SEVERITY_ERROR, "NVIDIA's driver is not installed");
     because(report, "there is %s, and neither a kernel module nor a libcuda", exam->cards[0].name);
-    remedy_driver(exam);
+    if (remedy_driver(exam))
+        remedy_by_packages(exam);
 }
 
 /* Modules that keep to RHEL's stable interface serve other kernels from weak-updates. */
@@ -184,6 +196,7 @@ void module_unlisted(struct exam *exam, struct report *report)
     found(report, SEVERITY_ERROR, "modprobe does not know of NVIDIA's module");
     because(report, "%s is not in modules.dep", exam->module.path);
     remedy(report, "sudo depmod && sudo modprobe nvidia");
+    remedy_by_setup(report);
 }
 
 /* Before 525 there is one file for all GPUs. Any of them may be compressed. */
@@ -235,22 +248,25 @@ void firmware_missing(struct exam *exam, struct report *report)
     remedy(report, "# install the driver's firmware package, at version %s", exam->version);
 }
 
-void secure_boot(struct exam *exam, struct report *report)
+const char *signing_rule(struct exam *exam)
 {
     AUTO(buffer) variable = {};
-    const char *lockdown =
-        is_wanted(exam) ? text_of(exam, "/sys/kernel/security/lockdown") : nullptr;
-    const char *sign = nullptr;
+    const char *lockdown = text_of(exam, "/sys/kernel/security/lockdown");
 
-    if (!is_wanted(exam) || (!exam->module.path && !exam->library_version))
-        return;
     if (host_read(&exam->host, SECURE_BOOT, &variable) && variable.size &&
         variable.data[variable.size - 1] == 1)
-        sign = "Secure Boot is on";
-    else if (equal(text_of(exam, "/sys/module/module/parameters/sig_enforce"), "Y"))
-        sign = "module.sig_enforce is on";
-    else if (lockdown && !strstr(lockdown, "[none]"))
-        sign = "the kernel is locked down";
+        return "Secure Boot is on";
+    if (equal(text_of(exam, "/sys/module/module/parameters/sig_enforce"), "Y"))
+        return "module.sig_enforce is on";
+    return lockdown && !strstr(lockdown, "[none]") ? "the kernel is locked down" : nullptr;
+}
+
+void secure_boot(struct exam *exam, struct report *report)
+{
+    const char *sign = is_wanted(exam) && (exam->module.path || exam->library_version)
+                           ? signing_rule(exam)
+                           : nullptr;
+
     if (!sign)
         return;
     found(report, SEVERITY_ERROR,
@@ -259,6 +275,7 @@ void secure_boot(struct exam *exam, struct report *report)
     because_of_log(exam, "rejected");
     remedy(report, "sudo mokutil --import %s", exam->distribution->certificate);
     remedy(report, "# reboot, and at the console choose 'Enroll MOK'");
+    remedy_by_packages(exam);
 }
 
 void module_not_loaded(struct exam *exam, struct report *report)
@@ -270,6 +287,7 @@ void module_not_loaded(struct exam *exam, struct report *report)
     because(report, NVIDIA_PROC " is absent");
     because_of_log(exam, "");
     remedy(report, "sudo modprobe nvidia && sudo nvidia-smi");
+    remedy_by_setup(report);
 }
 
 void uvm_module_missing(struct exam *exam, struct report *report)
@@ -360,4 +378,6 @@ void next_boot(struct exam *exam, struct report *report)
         remedy_driver(exam);
     else
         remedy_build(exam, kernel);
+    if (!next.path)
+        remedy_by_packages(exam);
 }

@@ -293,4 +293,5 @@ void gpudirect_missing(struct exam *exam, struct report *report)
           "RDMA between machines goes through the host's memory, not straight to the GPU");
     because(report, "the closed module is loaded, and nvidia-peermem is not");
     remedy(report, "sudo modprobe nvidia-peermem");
+    remedy_by_setup(report);
 }

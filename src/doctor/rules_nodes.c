@@ -42,6 +42,7 @@ static void remedy_nodes(struct exam *exam, const char *arguments)
         remedy_install(exam, "nvidia-modprobe");
     remedy(&exam->report, "sudo nvidia-modprobe %s", arguments);
     remedy(&exam->report, "# and have that run at each boot");
+    remedy_by_setup(&exam->report);
 }
 
 void nodes_missing(struct exam *exam, struct report *report)

@@ -3,8 +3,7 @@
 
 #include "base/tree.h"
 #include "doctor/host_rules.h"
-
-#define THUNDERBOLT "/sys/bus/thunderbolt/devices"
+#include "doctor/route.h"
 
 static bool sounds_like_enclosure(struct exam *exam, const char *name)
 {
@@ -36,11 +35,12 @@ void thunderbolt_unauthorized(struct exam *exam, struct report *report)
               name);
         because(report, THUNDERBOLT "/%s/authorized is 0, and the security level is %s", device,
                 level ? level : "unknown");
-        if (is_one_of(level, "dponly usbonly nopcie"))
+        if (is_one_of(level, LEVELS_WITHOUT_PCIE)) {
             remedy(report, "# that level allows no PCIe: choose user authorisation in the BIOS");
-        else
-            remedy(report, "sudo boltctl enroll --policy auto %s",
-                   id ? quoted(report, id) : "UUID");
+            continue;
+        }
+        remedy(report, "sudo boltctl enroll --policy auto %s", id ? quoted(report, id) : "UUID");
+        remedy(report, "# or run 'sudo gpubox egpu authorize %s'", device);
     }
 }
 
@@ -158,22 +158,17 @@ void pci_errors(struct exam *exam, struct report *report)
 void link_slow(struct exam *exam, struct report *report)
 {
     FOR_EACH_CARD (card) {
-        long long most = number_in(exam, PCI "/%s/max_link_width", card->address), least = most;
-        bool is_external = equal(text_of(exam, PCI "/%s/removable", card->address), "removable");
-        const char *narrowest = nullptr;
+        struct route route = route_of(exam, card);
 
-        for (char *path = card->is_asleep ? nullptr : real_path(exam, PCI "/%s", card->address);
-             path && *path; *strrchr(path, '/') = '\0') {
-            long long width = number_in(exam, "%s/current_link_width", path);
-            if (width > 0 && width < least)
-                least = width, narrowest = say(exam, "%s", path_name(path));
-        }
-        if (!narrowest || most > 32)
+        if (!route.narrowest || route.card_lanes > 32)
             continue;
-        found(report, least * 2 >= most || is_external ? SEVERITY_INFO : SEVERITY_WARNING,
-              "Copies to %s go over %lld of its %lld lanes", card->name, least, most);
-        because(report, "current_link_width is %lld at %s%s", least, narrowest,
-                is_external ? ", as is usual for an external GPU" : "");
+        found(report,
+              route.lanes * 2 >= route.card_lanes || route.is_external ? SEVERITY_INFO
+                                                                       : SEVERITY_WARNING,
+              "Copies to %s go over %lld of its %lld lanes", card->name, route.lanes,
+              route.card_lanes);
+        because(report, "current_link_width is %lld at %s%s", route.lanes, route.narrowest,
+                route.is_external ? ", as is usual for an external GPU" : "");
         remedy(report, "# use a slot, a port or a cable with more lanes");
     }
 }

@@ -48,27 +48,38 @@ static bool has_profile(struct exam *exam)
     return line_with(names_in(exam, "/etc/apparmor.d"), "gpubox");
 }
 
-void userns_blocked(struct exam *exam, struct report *report)
+char **namespace_settings_wanted(struct exam *exam)
 {
     static const char *const settings[][2] = {{"kernel/unprivileged_userns_clone", "1"},
                                               {"user/max_user_namespaces", "15000"},
                                               {"user/max_mnt_namespaces", "15000"}};
-    const char *problem = live_namespace_problem(exam),
-               *summary = "Ordinary users may not make the namespaces that a container needs";
+    struct strlist wanted = {};
+
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        if (number_in(exam, "/proc/sys/%s", settings[i][0]) == 0)
+            strlist_adopt(&wanted, xasprintf("%s=%s", settings[i][0], settings[i][1]));
+    return pool_keep_list(&exam->report.pool, &wanted);
+}
+
+bool apparmor_blocks(struct exam *exam)
+{
+    return number_in(exam, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == 1 &&
+           (live_namespace_problem(exam) || !has_profile(exam));
+}
+
+void userns_blocked(struct exam *exam, struct report *report)
+{
+    const char *problem = live_namespace_problem(exam), *setting = *namespace_settings_wanted(exam);
+    const char *summary = "Ordinary users may not make the namespaces that a container needs";
     struct error ignored;
 
-    for (size_t i = 0; i < LENGTH(settings); i++) {
-        if (number_in(exam, "/proc/sys/%s", settings[i][0]) != 0)
-            continue;
+    if (setting) {
         found(report, SEVERITY_ERROR, "%s", summary);
-        because(report, "/proc/sys/%s is 0", settings[i][0]);
-        remedy(report,
-               "echo %s=%s | sudo tee -a /etc/sysctl.d/60-gpubox.conf && sudo sysctl --system",
-               settings[i][0], settings[i][1]);
-        return;
-    }
-    if (number_in(exam, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == 1 &&
-        (problem || !has_profile(exam))) {
+        because(report, "/proc/sys/%s is 0", *split(exam, setting, "="));
+        remedy(report, "echo %s | sudo tee -a /etc/sysctl.d/60-gpubox.conf && sudo sysctl --system",
+               setting);
+        remedy_by_setup(report);
+    } else if (apparmor_blocks(exam)) {
         autofree char *script =
             exam->host.is_real ? program_companion("allow-user-namespaces", &ignored) : nullptr;
         found(report, SEVERITY_ERROR, "%s", summary);
@@ -77,6 +88,7 @@ void userns_blocked(struct exam *exam, struct report *report)
             "kernel.apparmor_restrict_unprivileged_userns is 1, and this gpubox has no profile");
         remedy(report, "sudo %s",
                quoted(report, script ? script : "/usr/local/libexec/gpubox/allow-user-namespaces"));
+        remedy_by_setup(report);
     } else if (problem) {
         found(report, SEVERITY_ERROR, "%s", summary);
         because(report, "a try gave: %s", problem);

@@ -84,6 +84,36 @@ const struct generation *generation_of(unsigned sm)
     return &generations[i];
 }
 
+void driver_need_add(struct driver_need *need, unsigned sm)
+{
+    const struct generation *generation = generation_of(sm);
+
+    if (sm == 0)
+        return;
+    if (generation->first_branch > need->first_branch)
+        need->first_branch = generation->first_branch;
+    if (!need->oldest_sm || sm < need->oldest_sm)
+        need->oldest_sm = sm, need->last_branch = generation->last_branch;
+    if (sm > need->newest_sm)
+        need->newest_sm = sm;
+}
+
+bool driver_need_allows_open(const struct driver_need *need)
+{
+    return !need->oldest_sm || need->oldest_sm >= FIRST_OPEN_SM;
+}
+
+bool driver_need_is_met(const struct driver_need *need, unsigned branch, bool is_open)
+{
+    return branch >= need->first_branch && (!need->last_branch || branch <= need->last_branch) &&
+           (is_open ? driver_need_allows_open(need) : need->newest_sm < FIRST_OPEN_ONLY_SM);
+}
+
+bool driver_need_can_be_met(const struct driver_need *need)
+{
+    return driver_need_is_met(need, need->first_branch, driver_need_allows_open(need));
+}
+
 unsigned sm_of_device(unsigned id)
 {
     for (size_t i = 0; i < LENGTH(devices); i++)
