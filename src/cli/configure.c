@@ -19,17 +19,6 @@ static const char *sysroot_prefix()
     return chosen_sysroot() ? chosen_sysroot() : "";
 }
 
-/* The link is beside the program, and has a name because containerd gives a runtime no arguments.
- */
-static char *runtime_program(struct error *err)
-{
-    autofree char *found = program_companion("gpubox-runtime", err);
-    autofree char *folder = found ? path_parent(found) : nullptr,
-                  *real = found ? realpath(folder, nullptr) : nullptr;
-
-    return real ? path_join(real, "gpubox-runtime") : nullptr;
-}
-
 static void tell_next_steps(const struct configuration *wanted)
 {
     autofree char *hook = program_find("nvidia-container-runtime-hook");
@@ -112,6 +101,17 @@ static int link_nodes(const struct arguments *args, struct error *err)
     return 0;
 }
 
+static int make_nodes(const struct arguments *args, struct error *err)
+{
+    AUTO(host) host = {};
+
+    if (host_open(&host, chosen_sysroot(), err) < 0 ||
+        (!option_is_set(args, "dry-run") && !option_is_set(args, "undo") &&
+         driver_nodes_make(&host, err) < 0))
+        return -1;
+    return link_nodes(args, err);
+}
+
 static int configure(const struct arguments *args, struct error *err)
 {
     const char *subject = args->operands.items[0];
@@ -125,17 +125,20 @@ static int configure(const struct arguments *args, struct error *err)
         return link_names(args, err);
     if (equal(subject, "dev-char"))
         return link_nodes(args, err);
-    return fail_usage(err, "expected docker, containerd, crio, links or dev-char, not '%s'",
+    if (equal(subject, "nodes"))
+        return make_nodes(args, err);
+    return fail_usage(err, "expected docker, containerd, crio, links, nodes or dev-char, not '%s'",
                       subject);
 }
 
 const struct command configure_command = {
-    .usage = "docker|containerd|crio|links|dev-char",
+    .usage = "docker|containerd|crio|links|nodes|dev-char",
     .description =
         "For an engine, it registers gpubox as the runtime 'nvidia', keeps every other\n"
         "setting, and leaves a backup beside the file. It restarts nothing.\n\n"
         "'links' gives gpubox the names of NVIDIA's programs, which 'docker run --gpus'\n"
-        "needs. 'dev-char' makes the links in /dev/char that systemd knows devices by.\n",
+        "needs. 'dev-char' makes the links in /dev/char that systemd knows devices by.\n"
+        "'nodes' first loads nvidia-uvm and makes the driver's missing device nodes.\n",
     .examples = "sudo gpubox configure links && sudo gpubox configure docker\n"
                 "gpubox configure containerd --set-as-default --dry-run\n",
     .options =

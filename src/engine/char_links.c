@@ -1,11 +1,16 @@
 #include "engine/char_links.h"
 
+#include <fcntl.h>
 #include <sys/sysmacros.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "host/gpus.h"
+
+constexpr int MODPROBE_SECONDS = 60;
 
 bool char_link_make(const char *folder, const char *node, dev_t device)
 {
@@ -82,4 +87,67 @@ void char_links_clear(struct char_links *links)
     for (size_t i = 0; i < links->count; i++)
         free(links->items[i].node);
     free(links->items);
+}
+
+static unsigned parameter(const char *all, const char *name, unsigned usual)
+{
+    autofree char *value = field_of(all, name);
+
+    return value ? (unsigned)strtoul(value, nullptr, 10) : usual;
+}
+
+/* nvidia-uvm's major number can change each time that it is loaded. */
+static int make_node(const struct host *host, int folder, const struct char_link *wanted,
+                     const char *parameters)
+{
+    const char *name = path_name(wanted->node);
+    mode_t mode = parameter(parameters, "DeviceFileMode", 0666) & 0777;
+    struct stat st;
+
+    if (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0) {
+        if (!S_ISCHR(st.st_mode) || st.st_rdev == wanted->device)
+            return 0;
+        unlinkat(folder, name, 0);
+    }
+    if (mknodat(folder, name, host->is_real ? S_IFCHR : S_IFREG, wanted->device) < 0)
+        return errno == EEXIST ? 0 : -1;
+    if (host->is_real && fchownat(folder, name, parameter(parameters, "DeviceFileUID", 0),
+                                  parameter(parameters, "DeviceFileGID", 0), 0) < 0)
+        return -1;
+    return fchmodat(folder, name, mode, 0);
+}
+
+static void load_uvm(const struct host *host)
+{
+    autofree char *modprobe = host->is_real ? program_find("modprobe") : nullptr;
+    AUTO(buffer) output = {};
+    struct error ignored; /* the other nodes are still of use, and the doctor names the cause */
+
+    if (modprobe && host_major_of(host, "nvidia-uvm") < 0)
+        process_capture((const char *[]){modprobe, "nvidia-uvm", nullptr}, nullptr,
+                        MODPROBE_SECONDS, &output, &ignored);
+}
+
+int driver_nodes_make(const struct host *host, struct error *err)
+{
+    autoclose int folder = open_in_root(host->root, "/dev", O_PATH | O_DIRECTORY, 0);
+    autofree char *parameters = host_text(host, NVIDIA_PROC "/params");
+    AUTO(char_links) nodes = {};
+
+    if (!host_has(host, NVIDIA_PROC))
+        return 0;
+    load_uvm(host);
+    if (parameter(parameters, "ModifyDeviceFiles", 1))
+        add_possible(host, &nodes);
+    for (size_t i = 0; i < nodes.count; i++) {
+        const char *path = nodes.items[i].node;
+
+        /* Each of MIG's nodes has a mode of its own, and the driver's tools make them. */
+        if (path_is_within(path, "/dev/nvidia-caps") ||
+            (ends_with(path, "modeset") && !host_has(host, "/sys/module/nvidia_modeset")))
+            continue;
+        if (make_node(host, folder, &nodes.items[i], parameters) < 0)
+            return fail_errno(err, "cannot make %s", path);
+    }
+    return 0;
 }

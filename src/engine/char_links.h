@@ -23,3 +23,8 @@ struct char_links {
 /* Lists the driver's nodes that exist; with `all`, also those that may come to. */
 void char_links_list(const struct host *host, bool all, struct char_links *links);
 void char_links_clear(struct char_links *links);
+
+/* Loads nvidia-uvm, and makes the nodes that CUDA needs, with the owner and the mode that the
+ * driver was given. It does nothing unless the driver is loaded. In a sysroot, a node is a plain
+ * file. */
+int driver_nodes_make(const struct host *host, struct error *err);

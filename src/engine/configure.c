@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "engine/settings_file.h"
 
@@ -20,6 +21,17 @@ const char *engine_settings_path(const char *engine)
            : equal(engine, "containerd") ? "/etc/containerd/config.toml"
            : equal(engine, "crio")       ? "/etc/crio/crio.conf.d/99-nvidia.toml"
                                          : nullptr;
+}
+
+/* The link is beside the program, and has a name because containerd gives a runtime no arguments.
+ */
+char *runtime_program(struct error *err)
+{
+    autofree char *found = program_companion("gpubox-runtime", err);
+    autofree char *folder = found ? path_parent(found) : nullptr,
+                  *real = found ? realpath(folder, nullptr) : nullptr;
+
+    return real ? path_join(real, "gpubox-runtime") : nullptr;
 }
 
 /* `changes` has the values to set, by their keys. */

@@ -14,6 +14,8 @@ struct configuration {
     bool undo, dry_run;
 };
 
+/* The path of gpubox-runtime. */
+char *runtime_program(struct error *err);
 /* Null for an engine that we do not know. */
 const char *engine_settings_path(const char *engine);
 /* Fills `result` with the file's new text. Returns whether that differs, or -1. The file as it was
