@@ -1,0 +1,72 @@
+/* The plan that takes a machine from what the doctor finds to working GPUs. */
+#pragma once
+
+#include "host/generation.h"
+#include "setup/plan.h"
+
+#define EXTRAS "docker cuda-toolkit cudnn nccl openmpi"
+
+struct wish {
+    unsigned cuda;      /* 128 for 12.8; 0 for any */
+    const char *extras; /* some of EXTRAS, or "" */
+    const char *gpus;   /* the addresses of the cards to serve, or "" for all */
+    bool restarts_engines;
+    bool may_ask; /* somebody is at the terminal */
+};
+
+/* Where a driver comes from. */
+enum origin {
+    FROM_NOWHERE,
+    FROM_DISTRIBUTION, /* on Fedora, from RPM Fusion */
+    FROM_NVIDIA,
+    FROM_RUNFILE,
+    FROM_ELSEWHERE, /* no package that we know has it */
+};
+
+/* The driver that the host will have. */
+struct driver_choice {
+    enum origin origin;
+    unsigned branch; /* 0 if there is none */
+    bool is_open;
+    const char *packages; /* null if it is installed already */
+};
+
+/* What the planners share. */
+struct setup {
+    struct plan *plan;
+    struct exam *exam;
+    struct wish wish;
+    struct driver_need need; /* of the cards to serve, and of the CUDA version */
+    struct driver_choice driver;
+    const char *old_packages; /* of a driver that must go first, or null */
+    bool has_fabric, has_desktop;
+    bool is_held_back; /* the module cannot be loaded before a reboot */
+};
+
+/* Unless `is_explicit`, the CUDA version, the extras and the GPUs are those of a plan that was
+ * stopped, if there is one. */
+void plan_setup(struct plan *plan, struct wish wish, bool is_explicit);
+
+/* Its parts, in the order of their steps. */
+void choose_driver(struct setup *setup);
+void plan_driver(struct setup *setup);
+void plan_module(struct setup *setup);
+void plan_free_cards(struct setup *setup);
+void plan_enrolment(struct setup *setup);
+void plan_services(struct setup *setup);
+void plan_namespaces(struct setup *setup);
+void plan_extras(struct setup *setup);
+
+bool is_served(const struct setup *setup, const struct card *card);
+bool wants_extra(const struct setup *setup, const char *name);
+bool has_module_builder(struct exam *exam);
+/* Whether Debian's own toolkit serves all that was asked for, so that NVIDIA's is not needed. */
+bool debians_toolkit_serves(struct setup *setup);
+/* Installs what builds modules for the running kernel, the next one and later ones. */
+void plan_toolchain(struct setup *setup);
+void plan_builds(struct setup *setup, bool again);
+/* Makes the key that akmods signs with. Returns whether it is new. */
+bool plan_signing_key(struct setup *setup);
+/* For egpu too. Returns whether prime-select had turned the driver off. */
+bool plan_prime(struct plan *plan);
+void plan_initramfs(struct plan *plan);

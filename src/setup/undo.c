@@ -1,0 +1,87 @@
+/* The plan that takes back a journal: services first, then files, packages, and what rests on
+ * those. It is made from the host as it is, so it can be stopped and made again. */
+#include "setup/engines.h"
+#include "setup/file_state.h"
+#include "setup/packages.h"
+
+#define FOR_EACH_CHANGE(name)                                                                      \
+    for (size_t left = json_length(plan->journal.changes); left > 0; left = 0)                     \
+        for (json_object * (name);                                                                 \
+             left > 0 && ((name) = json_object_array_get_idx(plan->journal.changes, --left));)
+
+/* A unit or a setting may have gone by other means, which is no reason to stop. */
+static void undo_commands(struct plan *plan, bool refreshes)
+{
+    AUTO(strlist) seen = {};
+
+    FOR_EACH_CHANGE(change)
+    {
+        const char *command = json_get_string(change, "undo");
+
+        if (!command || json_get_flag(change, "is_refresh") != refreshes ||
+            strlist_contains(&seen, command))
+            continue;
+        strlist_add(&seen, command);
+        plan_command(plan, "%s", command)->may_fail =
+            !equal(command, plan->exam.distribution->rebuild_initramfs);
+    }
+}
+
+/* `states` has what the steps so far leave at each path. */
+static void undo_file(struct plan *plan, json_object *change, json_object *states)
+{
+    const char *path = json_get_string(change, "path");
+    json_object *before = json_object_object_get(change, "before"), *now, *after;
+    struct error err;
+
+    if (!json_object_object_get_ex(states, path, &now)) {
+        if (file_state_read(&plan->exam.host, path, &now, &err) < 0) {
+            if (err.code == EINVAL)
+                plan_note(plan, "%s is no longer a file, and is left alone.", path);
+            else
+                plan_refuse(plan, "%s", err.text);
+            return;
+        }
+        plan_keep(plan, now);
+    }
+    if (file_state_is_same(now, before))
+        return;
+    if (json_object_object_get_ex(change, "after", &after) && !file_state_is_same(now, after)) {
+        plan_note(plan, "%s has been edited since gpubox changed it, and is left alone.", path);
+        return;
+    }
+
+    struct step *step = plan_add(plan, STEP_FILE);
+    step->path = path, step->before = now, step->after = before;
+    json_object_object_add(states, path, json_object_get(before));
+}
+
+void plan_undo(struct plan *plan, bool restarts_engines)
+{
+    autojson json_object *states = json_object_new_object();
+    AUTO(strlist) topics = {};
+
+    plan->is_undo = true;
+    strlist_clear(&plan->journal.done);
+    plan_about(plan, "commands", "Stop what gpubox started");
+    undo_commands(plan, false);
+    plan_about(plan, "files", "Put back the files that gpubox changed");
+    FOR_EACH_CHANGE(change)
+    {
+        if (json_get_string(change, "path"))
+            undo_file(plan, change, states);
+        if (json_get_string(change, "topic"))
+            journal_note(&topics, json_get_string(change, "topic"));
+    }
+    plan_about(plan, "packages",
+               "Remove the packages that gpubox installed, unless others need them");
+    plan_retraction(plan, restarts_engines ? nullptr : guard_engine_packages);
+    plan_about(plan, "refresh", "Have the old files take effect");
+    undo_commands(plan, true);
+    plan_about(plan, "old-packages", "Install again the packages that gpubox removed");
+    plan_reinstall(plan);
+    for (size_t i = 0; i < topics.count; i++)
+        plan_restart(plan, say(&plan->exam, "%s", topics.items[i]), restarts_engines);
+    plan->needs_reboot = strlist_contains(&topics, "free-card") ||
+                         (plan->exam.is_loaded && strlist_contains(&topics, "driver"));
+}
