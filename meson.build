@@ -108,7 +108,7 @@ executable(
 )
 executable(
   'gpubox-driver',
-  'src/host/driver_main.c',
+  driver_sources,
   dependencies: [core, dl],
   install: true,
   install_dir: 'libexec/gpubox',
