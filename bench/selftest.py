@@ -82,9 +82,8 @@ def against_pytorch() -> None:
         gap = statistics.median(sides[0]) / statistics.median(sides[1]) - 1
         print(f"  {name:<20}{own:<34}PyTorch {other:<34}{gap:+.1%}")
     copy = statistics.median(run["kernel-copy"]["value"] for run in ours)
-    print(
-        f"  kernel-copy {copy / 1e9:.1f}: {copy / ours[0]['kernel-copy']['rated']:.1%} of the rating"
-    )
+    rated = ours[0]["kernel-copy"]["rated"]
+    print(f"  kernel-copy {copy / 1e9:.1f}: {copy / rated:.1%} of the memory's rating")
     plain = run_selftest("matmul", "--plain")[1]
     for name in ("fp32", "fp16"):
         print(f"  {name} by the plain kernel: {(plain[name]['value'] or 0) / 1e9:.0f}")

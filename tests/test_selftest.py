@@ -3,13 +3,20 @@
 import re
 import shutil
 import subprocess
-import tarfile
 
 import pytest
 from support.box import BUILD, ROOT, is_alive, wait_until
 from support.hosts import Host
 from support.images import Image, Layer, shell_image
-from support.selftest import WRONG_VALUES, Report, count_wrong, run_ranks, selftest, with_fault
+from support.selftest import (
+    WRONG_VALUES,
+    Report,
+    c_library,
+    count_wrong,
+    run_ranks,
+    selftest,
+    with_fault,
+)
 
 PARTS = ["device", "context", "bandwidth", "streams", "matmul", "memory", "allreduce"]
 LIBRARIES = {"libcublas.so.12": "libcublas-mock.so", "libnccl.so.2": "libnccl-mock.so"}
@@ -315,7 +322,7 @@ def test_a_busy_gpu_on_one_rank_stops_all_before_they_make_a_context(box, three)
 
 def test_a_rank_that_never_comes_ends_in_a_time_out(box, host):
     ((status, text, _),) = run_ranks(box, ["--timeout=0.5s"], [{"WORLD_SIZE": 2}])
-    assert status == 1 and "failed   allreduce: timed out" in text
+    assert status == 1 and "allreduce: timed out" in text and "all ranks to reach port" in text
 
 
 @pytest.mark.full
@@ -325,14 +332,6 @@ def test_under_mpirun(box, three):
     mpirun = ["mpirun.openmpi", "--oversubscribe", "-np", 2, box.program]
     (test,) = Report(box.host(*mpirun, "selftest", "--json", "-e1k").stdout).tests
     assert (test["status"], test["ranks"]) == ("passed", 2)
-
-
-def c_library(box):
-    """A layer with this machine's C library: that of the hello image."""
-    archive = box.home / "hello.tar"
-    subprocess.run([ROOT / "scripts/make-hello-image", BUILD / "hello", archive], check=True)
-    with tarfile.open(archive) as members:
-        return members.extractfile("layer.tar").read()
 
 
 def image_with_libraries(box, *variables):

@@ -6,12 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
-from support.box import BUILD, ROOT, wait_until
+from support.box import ROOT, wait_until
 from support.images import Image
-from support.selftest import WRONG_VALUES, Report, count_wrong, run_ranks, selftest, with_fault
+from support.selftest import (
+    WRONG_VALUES,
+    Report,
+    c_library,
+    count_wrong,
+    run_ranks,
+    selftest,
+    with_fault,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -103,10 +110,7 @@ def test_a_gpu_in_use_is_left_alone(box):
 
 
 def test_inside_an_image(box):
-    archive = box.home / "hello.tar"
-    subprocess.run([ROOT / "scripts/make-hello-image", BUILD / "hello", archive], check=True)
-    with tarfile.open(archive) as members:
-        image = box.load(Image(members.extractfile("layer.tar").read()))
+    image = box.load(Image(c_library(box)))
     report = selftest(box, ONE_GPU, "--image", image)
     assert [status for _, status in report.statuses()] == ["passed"] * 6 + ["skipped"], report.tests
     assert "results are right" in box("run", "--rm", "--net=none", image, "/hello").stdout

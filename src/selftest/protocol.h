@@ -11,6 +11,7 @@
  *     figure     a measurement: "name", "gpu", "value" in base units, and what the sensors said
  *     omitted    one that cannot be made: "name", "reason"
  *     note       "text" for the user
+ *     waiting    a sign of life; until the next record it waits for "text", or else for the GPU
  *     row        a line of the all-reduce's table
  *     progress   a burn's state on one GPU
  *     end        the "status" and "reason" of the first test that has not ended yet

@@ -152,6 +152,7 @@ static void take_record(struct results *results, const char *event, json_object 
     const char *reason = json_get_string(record, "reason"), *text = json_get_string(record, "text");
 
     results->has_started = true;
+    results->wait = equal(event, "waiting") && text ? say(results->exam, "%s", text) : nullptr;
     if (equal(event, "error"))
         set_error(results, reason);
     else if (equal(event, "gpu"))

@@ -20,6 +20,7 @@ struct results {
     size_t ended;              /* so many of the tests */
     bool has_started, is_done; /* the worker */
     char *error;               /* why no test could run, or null */
+    const char *wait;          /* what the worker waits for; null for a GPU */
     struct transport transport;
     struct history history;
 };

@@ -87,10 +87,10 @@ int session_run(const struct strlist *command, double seconds, struct results *r
     if (status < 0) {
         kill(pid, SIGKILL);
         await_exit(pid, KILL_SECONDS);
-        results_break_off(results, say(results->exam,
-                                       "timed out: no progress for %g s; 'sudo dmesg | grep Xid' "
-                                       "may say why, and --timeout allows longer",
-                                       seconds));
+        results_break_off(
+            results,
+            say(results->exam, "timed out after %g s (--timeout), waiting for %s", seconds,
+                results->wait ? results->wait : "the GPU; 'sudo dmesg | grep Xid' may say why"));
     } else if (!results->has_started) {
         return fail(err, ECHILD, "the tests did not start (exit status %d)", status);
     } else if (!results->is_done || status != 0) {

@@ -3,8 +3,10 @@
 import json
 import shutil
 import socket
+import subprocess
+import tarfile
 
-from support.box import BUILD
+from support.box import BUILD, ROOT
 
 # The part with its options, and where mocks/faults.c flips a bit.
 WRONG_VALUES = [
@@ -56,7 +58,7 @@ def selftest(box, *words, status=0, **env):
 
 
 def run_ranks(box, words, environments):
-    """Starts a rank for each environment, as a launcher would. Returns (status, stdout, stderr)s."""
+    """Launches a rank for each environment. Returns the status, stdout and stderr of each."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
     job["WORLD_SIZE"] = len(environments)
@@ -70,6 +72,14 @@ def run_ranks(box, words, environments):
         for rank in ranks:
             rank.kill()
     return [(rank.returncode, *output) for rank, output in zip(ranks, outputs, strict=True)]
+
+
+def c_library(box):
+    """A layer with this machine's C library: that of the hello image, with /hello."""
+    archive = box.home / "hello.tar"
+    subprocess.run([ROOT / "scripts/make-hello-image", BUILD / "hello", archive], check=True)
+    with tarfile.open(archive) as members:
+        return members.extractfile("layer.tar").read()
 
 
 def count_wrong(test):

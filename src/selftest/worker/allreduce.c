@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "selftest/worker/meeting.h"
 #include "selftest/worker/nccl.h"
@@ -10,6 +11,8 @@
 #include "selftest/worker/pattern.h"
 #include "selftest/worker/record.h"
 #include "selftest/worker/sensors.h"
+
+constexpr double LONGEST_SILENCE = 2; /* seconds */
 
 /* What each rank tells the others. Those of rank 0 count for `id` and `seed`. */
 struct introduction {
@@ -204,15 +207,22 @@ static uint64_t count_wrong(struct group *group, uint64_t count, bool in_place)
     return wrong;
 }
 
-static double time_rounds(struct group *group, uint64_t count, bool in_place)
+/* `estimate` is at least the seconds of one. */
+static double time_rounds(struct group *group, uint64_t count, bool in_place, double estimate)
 {
     uint64_t rounds = group->trial->settings.rounds;
 
     gpu_use(group->first);
     reduce(group, count, in_place); /* after which the ranks are in step */
     gpu_start_timer(group->first);
-    for (uint64_t i = 0; i < rounds; i++)
+    for (uint64_t i = 0, queued = 0; i < rounds; i++) {
         reduce(group, count, in_place);
+        if ((double)++queued * estimate > LONGEST_SILENCE) { /* a slow network is no hang */
+            CUDA(group->first, cuCtxSynchronize);
+            record_waiting(nullptr);
+            queued = 0;
+        }
+    }
     gpu_stop_timer(group->first);
     return gpu_read_timer(group->first) / (double)rounds;
 }
@@ -222,9 +232,10 @@ static struct outcome measure(struct group *group, uint64_t count, bool in_place
 {
     autofree struct outcome *all = xcalloc(group->meeting.size, sizeof *all);
     struct outcome total = {};
+    double start = clock_now();
 
     all[group->meeting.rank].wrong = count_wrong(group, count, in_place);
-    all[group->meeting.rank].seconds = time_rounds(group, count, in_place);
+    all[group->meeting.rank].seconds = time_rounds(group, count, in_place, clock_now() - start);
     if (is_sound(group))
         share(group, all, sizeof *all);
     for (size_t rank = 0; rank < group->meeting.size; rank++) {
@@ -268,6 +279,7 @@ static void sweep(struct group *group)
     const struct settings *settings = &group->trial->settings;
     uint64_t wrong = 0;
 
+    count_wrong(group, 1, false); /* NCCL connects at its first use, which is not to be timed */
     for (uint64_t bytes = settings->least; bytes <= group->most_bytes; bytes *= settings->factor) {
         uint64_t count = bytes / sizeof(float);
         struct outcome ways[2];
@@ -292,14 +304,20 @@ void test_allreduce(const struct trial *trial)
 {
     AUTO(group)
     group = {trial, trial->gpus, .members = xcalloc(trial->count, sizeof(struct member))};
+    autofree char *ranks = xasprintf("all ranks to reach port %" PRIu64
+                                     " of %s; MASTER_ADDR and MASTER_PORT choose another",
+                                     trial->settings.port, trial->settings.master);
     struct error err;
 
     for (size_t i = 0; i < trial->count; i++)
         group.members[i].gpu = &trial->gpus[i];
+    if (trial->settings.ranks > 1)
+        record_waiting(ranks);
     if (meeting_open(&group.meeting, &trial->settings, &err) < 0) {
         group.first->fault = err;
         return;
     }
+    record_waiting(nullptr);
     form(&group);
     if (is_sound(&group))
         sweep(&group);

@@ -85,7 +85,7 @@ static void time_cpu(sgemm *blas, struct cpu_result *result)
         result->seconds = seconds < result->seconds ? seconds : result->seconds;
     }
     for (uint64_t i = 0; i < CPU_SAMPLES; i++) {
-        uint64_t position = random_word(seed, i) % count;
+        uint64_t position = random_word(seed, i) & (count - 1); /* it is a power of two */
 
         result->is_right &= is_element(factors, SINGLE, position, c[position]);
     }

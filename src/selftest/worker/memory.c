@@ -48,8 +48,13 @@ void test_memory(const struct trial *, struct gpu *gpu)
         gpu_fail(gpu, ENOMEM, "none of its memory can be spared");
     while (held < room && !gpu->fault.code) {
         uint64_t size = room - held < LARGEST_PIECE ? room - held : LARGEST_PIECE;
+        uint64_t memory = gpu_allocate(gpu, size);
 
-        *array_append(pieces, count) = (struct piece){gpu_allocate(gpu, size), size, new_seed()};
+        if (gpu->fault.code == ENOMEM && held > 0) { /* not all that is free can be had */
+            gpu->fault.code = 0;
+            break;
+        }
+        *array_append(pieces, count) = (struct piece){memory, size, new_seed()};
         held += size;
     }
     gpu_start_timer(gpu);
@@ -57,7 +62,8 @@ void test_memory(const struct trial *, struct gpu *gpu)
         run_pass(gpu, pieces, count, passes[i]);
     gpu_stop_timer(gpu);
 
-    double moved = (double)(2 * LENGTH(passes) * held), seconds = gpu_read_timer(gpu);
+    uint64_t moved = 2 * LENGTH(passes) * held;
+    double seconds = gpu_read_timer(gpu);
     record_figure(gpu, "memory-tested", (double)held, nullptr);
-    record_figure(gpu, "memory-speed", moved / seconds, nullptr);
+    record_figure(gpu, "memory-speed", (double)moved / seconds, nullptr);
 }

@@ -77,6 +77,13 @@ void record_omitted(const struct gpu *gpu, const char *name, const char *reason)
     record_end();
 }
 
+void record_waiting(const char *wait)
+{
+    record_begin("waiting");
+    record_text("text", wait);
+    record_end();
+}
+
 void record_note(const char *format, ...)
 {
     char text[1024];

@@ -15,4 +15,6 @@ bool figure_begin(const struct gpu *gpu, const char *name, double value);
 /* A whole one. `detail` may be null. */
 void record_figure(const struct gpu *gpu, const char *name, double value, const char *detail);
 void record_omitted(const struct gpu *gpu, const char *name, const char *reason);
+/* A sign of life. `wait` says what a time-out would now have waited for; null for the GPU. */
+void record_waiting(const char *wait);
 void record_note(const char *format, ...) PRINTF_LIKE(1);

@@ -31,8 +31,8 @@ static bool read_word(const char *word, struct settings *settings)
 
 int settings_read(char **words, struct settings *settings, struct error *err)
 {
-    *settings =
-        (struct settings){.cuda = "libcuda.so.1", .nvml = "libnvidia-ml.so.1", .numbers = ""};
+    *settings = (struct settings){
+        .cuda = "libcuda.so.1", .nvml = "libnvidia-ml.so.1", .numbers = "", .master = ""};
     for (; *words; words++)
         if (!read_word(*words, settings))
             return fail(err, EINVAL, "the worker does not know %s; install gpubox again", *words);
