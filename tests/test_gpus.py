@@ -10,6 +10,7 @@ from support.box import BUILD, ROOT
 from support.elves import make_elf
 from support.hosts import LAYOUTS, TRIPLET, Host, uuid_of
 from support.images import Layer, shell_image
+from support.selftest import with_fault
 
 NODES = "cd /dev; echo $(ls -d nvidia[0-9]* nvidia-caps/* 2>/dev/null)"
 
@@ -291,6 +292,8 @@ def test_hello_with_and_without_a_gpu(shell, host):
     shell("load", "-i", archive)
     run = ["run", "--rm", "--net=none"]
     assert shell(*run, "hello").stdout.count("results are right") == 3
-    assert "squared is" in shell(*run, "-e", "MOCK_WRONG_RESULT=1", "hello", status=1).stderr
+    faults = with_fault(shell, "wrong fill")["LD_PRELOAD"]
+    planted = [f"-v{faults}:/faults.so", "-eLD_PRELOAD=/faults.so", "-eFAULT=wrong fill"]
+    assert "wrong result" in shell(*run, *planted, "hello", status=1).stderr
     without = shell(*run, "hello", env={"GPUBOX_SYSROOT": shell.home / "bare-host"})
     assert "Hello from" in without.stdout and "no NVIDIA driver" in without.stderr

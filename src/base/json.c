@@ -131,3 +131,12 @@ void json_set_strings(json_object *object, const char *key, const struct strlist
         json_object_array_add(array, json_object_new_string(values->items[i]));
     json_object_object_add(object, key, array);
 }
+
+json_object *json_member(json_object *object, const char *key, json_type type)
+{
+    if (!json_get(object, key, type))
+        json_object_object_add(object, key,
+                               type == json_type_array ? json_object_new_array()
+                                                       : json_object_new_object());
+    return json_get(object, key, type);
+}

@@ -31,6 +31,8 @@ void json_get_strings(json_object *object, const char *key, struct strlist *out)
 /* The length of an array; 0 for null or anything else. */
 size_t json_length(json_object *array);
 
+/* The member that is an array or an object, which is added if it is absent. */
+json_object *json_member(json_object *object, const char *key, json_type type);
 /* A null `value` becomes null. */
 void json_set_string(json_object *object, const char *key, const char *value);
 void json_set_int(json_object *object, const char *key, int64_t value);

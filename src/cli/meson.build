@@ -46,6 +46,7 @@ gpubox_tools_sources = cli_sources + files(
   'save.c',
   'selftest.c',
   'setup.c',
+  'setup_steps.c',
   'submit_file.c',
   'tags.c',
   'verify.c',

@@ -169,6 +169,7 @@ static int create_container(struct run *run, struct error *err)
     bool removes = option_is_set(run->args, "rm");
     bool is_fleeting = !removes && (run->store.is_scratch || run->job.returns_only_files);
     autofree char *lasting = is_fleeting ? job_lasting_place(&run->job, run->store.path) : nullptr;
+    autofree char *user = xasprintf("%u:%u", run->sandbox.uid, run->sandbox.gid); /* for commit */
     autojson json_object *settings = json_object_new_object();
     AUTO(strlist) volumes = {};
 
@@ -181,6 +182,7 @@ static int create_container(struct run *run, struct error *err)
     json_set_string(settings, "name", of_rank ? of_rank : name);
     json_set_string(settings, "image", run->args->operands.items[0]);
     json_set_strings(settings, "command", &run->sandbox.command);
+    json_set_string(settings, "user", user);
     json_set_strings(settings, "volumes", &volumes);
     json_set_flag(settings, "remove", removes);
     json_set_flag(settings, "dropIfEmpty", run->is_rank);

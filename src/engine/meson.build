@@ -4,10 +4,13 @@ core_sources += files(
   'configure.c',
   'device_cgroup.c',
   'hook.c',
+  'loan.c',
   'nvidia_names.c',
   'oci.c',
   'settings_file.c',
   'shim.c',
+  'step.c',
   'toolkit.c',
+  'traces.c',
 )
 heavy_sources += files('cdi_read.c')
