@@ -163,7 +163,8 @@ void *dlsym(void *library, const char *name)
 {
     void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
 
-    for (size_t i = 0; i < sizeof swaps / sizeof *swaps; i++) {
+    /* A sanitizer asks before its strcmp works. */
+    for (size_t i = 0; library && library != RTLD_NEXT && i < sizeof swaps / sizeof *swaps; i++) {
         void **address = swaps[i].real;
 
         if (strcmp(name, swaps[i].name) != 0 || *address || !(*address = real(library, name)))
