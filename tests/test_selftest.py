@@ -260,6 +260,10 @@ def test_what_an_old_gpu_lacks_is_skipped(box, host):
     assert "no tensor cores" in report.figure("fp16")["detail"]
     assert "plain kernel" in report.figure("fp32")["detail"]
     assert "a plain loop" in report.figure("cpu-fp32")["detail"]
+    turing = {"MOCK_ATTRIBUTE_75": 7, "MOCK_ATTRIBUTE_76": 5}
+    for name, has_them in [("Tesla T4", True), ("NVIDIA T400 4GB", False), ("GTX 1660", False)]:
+        half = selftest(box, "matmul", MOCK_NAME=name, **turing).figure("fp16")
+        assert (half["value"] is not None) == has_them
     (kepler,) = selftest(box, "memory", status=1, MOCK_ATTRIBUTE_75=3).tests
     assert kepler["status"] == "skipped" and "Maxwell" in kepler["reason"]
 
@@ -368,6 +372,8 @@ def test_a_hang_inside_an_image_leaves_nothing_running(box, host):
 
 def test_an_image_without_glibc_is_refused(box, host):
     assert "glibc" in box("selftest", "--image", box.load(shell_image()), status=1).stderr
+    absent = box("selftest", "--image", "Not/A/Name", status=1).stderr
+    assert "Not/A/Name" in absent and "glibc" not in absent
 
 
 @pytest.mark.parametrize("program", ["gpubox-selftest", "hello"])

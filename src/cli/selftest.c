@@ -210,7 +210,7 @@ static int run_tests(struct selftest *selftest, bool *blames_host, struct error 
         return *blames_host ? 0 : -1;
     }
     if (session_run(&command, selftest->request.timeout_seconds, results, err) < 0) {
-        if (selftest->request.image && err->code == ECHILD)
+        if (selftest->request.image && err->code == ENOEXEC)
             error_append(err, " in %s, which needs glibc 2.27 or later", selftest->request.image);
         return -1;
     }

@@ -12,6 +12,7 @@
 
 constexpr size_t READ_SIZE = 1 << 16;
 constexpr size_t LONGEST_LINE = 1 << 20;
+constexpr int RUN_FAILED = 125; /* and has said why */
 constexpr double KILL_SECONDS = 2;
 
 static bool is_ready(int fd, double deadline)
@@ -92,7 +93,7 @@ int session_run(const struct strlist *command, double seconds, struct results *r
             say(results->exam, "timed out after %g s (--timeout), waiting for %s", seconds,
                 results->wait ? results->wait : "the GPU; 'sudo dmesg | grep Xid' may say why"));
     } else if (!results->has_started) {
-        return fail(err, ECHILD, "the tests did not start (exit status %d)", status);
+        return fail(err, status == RUN_FAILED ? ECANCELED : ENOEXEC, "the tests did not start");
     } else if (!results->is_done || status != 0) {
         results_break_off(results,
                           status > 128

@@ -1,5 +1,6 @@
 #include "selftest/worker/product.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -14,9 +15,9 @@ constexpr int SAMPLES = 64;
 
 const char *product_obstacle(const struct gpu *gpu, enum precision precision)
 {
-    /* These are the Turing chips that lack them. */
-    bool is_small_turing = gpu->sm == 75 && !strstr(gpu->name, "RTX") &&
-                           !strstr(gpu->name, " T4") && !strstr(gpu->name, "Tesla");
+    /* The Turing cards that lack them: GTX 16, MX, and T400 to T2000. */
+    bool is_small_turing = gpu->sm == 75 && (strstr(gpu->name, "GTX") || strstr(gpu->name, " MX") ||
+                                             fnmatch("* T[0-9][0-9][0-9]*", gpu->name, 0) == 0);
 
     return precision == HALF && (gpu->sm < FIRST_TENSOR_SM || is_small_turing)
                ? "this GPU has no tensor cores"
