@@ -41,6 +41,7 @@ class Engine:
 
     def __init__(self, home: Path) -> None:
         self.home = home
+        self.client: list[str] = []
         self.daemon: subprocess.Popen[bytes] | None = None
 
     def start_daemon(self, socket: Path, *command: str | Path) -> None:
@@ -52,6 +53,15 @@ class Engine:
     def pull_and_run(self, image: str) -> Cost:
         """From an empty store until `true` has run, on the host's network."""
         raise NotImplementedError
+
+    def add_layer(self, tar: Path) -> None:
+        """Makes the image "bench" of a tar, whose folder is an OCI layout of the same."""
+        measure(*self.client, "import", tar, "bench")
+
+    def push(self, name: str, *options: str) -> Cost:
+        """Pushes that image to a registry on loopback."""
+        measure(*self.client, "tag", "bench", name)
+        return measure(*self.client, "push", *options, name)
 
     def disk_mib(self) -> int:
         return int(subprocess.check_output(["du", "-sxm", self.home]).split()[0])
@@ -72,6 +82,12 @@ class Gpubox(Engine):
 
     def pull_and_run(self, image: str) -> Cost:
         return self("run", "--rm", "--network", "host", image, "true")
+
+    def add_layer(self, tar: Path) -> None:
+        self("load", "-i", tar.parent)
+
+    def push(self, name: str, *options: str) -> Cost:
+        return self("push", *options, "bench", name)
 
 
 class Containerd(Engine):
@@ -121,10 +137,29 @@ class Docker(Engine):
         return Cost(measure(*self.client, "run", "--rm", "--net=host", image, "true").seconds, 0)
 
 
+class Podman(Engine):
+    name = "Podman"
+    programs = ("podman", "conmon", "runc")
+
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
+        self.client = ["podman", f"--root={home}/root", f"--runroot={home}/run"]
+        self.client += [f"--tmpdir={home}/tmp", "--storage-driver=overlay", "--runtime=runc"]
+        self.client += ["--storage-opt=overlay.skip_mount_home=true"]
+        self.client += ["--events-backend=none", "--cgroup-manager=cgroupfs"]
+
+    def push(self, name: str, *options: str) -> Cost:
+        return super().push(name, "--tls-verify=false", *options)
+
+
 def rivals() -> list[type[Engine]]:
-    """Those that are installed. Their daemons need root."""
+    return installed(Containerd, Docker)
+
+
+def installed(*kinds: type[Engine]) -> list[type[Engine]]:
+    """Their daemons need root."""
     found: list[type[Engine]] = []
-    for kind in (Containerd, Docker):
+    for kind in kinds:
         if os.getuid() == 0 and all(map(shutil.which, kind.programs)):
             found.append(kind)
         else:

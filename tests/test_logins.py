@@ -3,40 +3,28 @@
 import base64
 import json
 import ssl
-import subprocess
 
 import pytest
+from support.front import TokenServer
 from support.images import Image, Layer
-from support.registry import Registry
+from support.registry import PASSWORD, make_certificate, private_registry
 
 IMAGE = Image(Layer().file("private"))
-PASSWORD = "pass:wörd"
 BASIC = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
-HTPASSWD = "me:$2b$04$.c6Ux12bE00RPyoQHQTXG.WXqAyW784YA/S2xLOzIw6e6dJX8uqrG\n"
 
 
 @pytest.fixture
 def certificate(scratch):
-    subprocess.run(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
-        " -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem".split(),
-        cwd=scratch,
-        capture_output=True,
-        check=True,
-    )
-    return scratch / "cert.pem", scratch / "key.pem"
+    return make_certificate(scratch)
 
 
 @pytest.fixture
-def private(box, scratch, certificate):
+def private(box, scratch):
     """A docker-registry with TLS and a password, whose CA the user trusts."""
-    (scratch / "htpasswd").write_text(HTPASSWD)
-    tls = {"tls": {"certificate": str(certificate[0]), "key": str(certificate[1])}}
-    auth = {"htpasswd": {"realm": "test", "path": str(scratch / "htpasswd")}}
-    with Registry(scratch / "registry", http=tls, auth=auth) as registry:
+    with private_registry(scratch / "registry") as registry:
         registry.name = registry.push(IMAGE, "team/private")
-        registry.ca = box.write(
-            f".config/gpubox/certs.d/{registry.host}/ca.crt", certificate[0].read_text()
+        registry.trusted = box.write(
+            f".config/gpubox/certs.d/{registry.host}/ca.crt", registry.ca.read_text()
         )
         yield registry
 
@@ -59,12 +47,12 @@ def test_login_pull_logout(box, private):
     box("pull", private.name, status=1)
 
 
-def test_an_unknown_ca_is_refused_until_it_is_trusted(box, private, certificate):
+def test_an_unknown_ca_is_refused_until_it_is_trusted(box, private):
     log_in(box, private.host)
-    private.ca.unlink()
+    private.trusted.unlink()
     assert "ca.crt" in box("pull", private.name, status=1).stderr
-    box("pull", private.name, env={"SSL_CERT_FILE": certificate[0]})
-    box.write(f"bare-host/etc/docker/certs.d/{private.host}/a.crt", certificate[0].read_text())
+    box("pull", private.name, env={"SSL_CERT_FILE": private.ca})
+    box.write(f"bare-host/etc/docker/certs.d/{private.host}/a.crt", private.ca.read_text())
     box("pull", private.name)
 
 
@@ -100,26 +88,6 @@ def test_login_never_overwrites_a_file_that_it_cannot_parse(box, private):
     assert "line 2" in log_in(box, private.host, status=1).stderr
     assert "line 2" in box("pull", private.name, status=1).stderr
     assert config.read_text() == '{"auths": {\n,}'
-
-
-class TokenServer:
-    """Asks for a Bearer token, and honours each for `uses` requests."""
-
-    def __init__(self, accepts, uses=100):
-        self.accepts, self.uses, self.left = accepts, uses, {}
-
-    def __call__(self, request):
-        if request.route == "/token":
-            if not self.accepts(request) or request.query["service"] != "a&b":
-                return request.answer(401)
-            self.left[f"Bearer t{len(self.left)}"] = self.uses
-            return request.answer(200, json.dumps({"token": f"t{len(self.left) - 1}"}).encode())
-        token = request.headers.get("Authorization")
-        if self.left.get(token, 0) > 0:
-            self.left[token] -= 1
-            return False
-        challenge = f'Bearer realm="http://{request.headers["Host"]}/token",service="a&b"'
-        return request.answer(401, WWW_Authenticate=challenge)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ static void update_rate(uint64_t received)
         return;
 
     double weight = step / (span < RATE_SECONDS ? span : RATE_SECONDS + step);
-    meter.rate += ((double)(received - meter.received) / step - meter.rate) * weight;
+    double gained = received > meter.received ? (double)(received - meter.received) : 0;
+    meter.rate += (gained / step - meter.rate) * weight;
     meter.received = received;
     meter.sampled = now;
 }
@@ -78,7 +79,7 @@ static void add_live_lines(struct buffer *frame, const struct transfer *transfer
     meter.live_lines++;
 }
 
-void show_progress(const struct transfer *transfers, size_t count, bool ended)
+static void show(const struct transfer *transfers, size_t count, bool ended, const char *present)
 {
     AUTO(buffer) frame = {};
     uint64_t received = 0, total = 0;
@@ -103,7 +104,7 @@ void show_progress(const struct transfer *transfers, size_t count, bool ended)
             continue;
         meter.reported[i] = true;
         buffer_printf(&frame, "%.12s %s (%s)\n", transfer->blob.digest.hex,
-                      state == TRANSFER_DONE ? "done" : "already here",
+                      state == TRANSFER_DONE ? "done" : present,
                       format_size(transfer->blob.size).text);
     }
     update_rate(received);
@@ -113,4 +114,14 @@ void show_progress(const struct transfer *transfers, size_t count, bool ended)
         add_live_lines(&frame, transfers, count, total);
     if (frame.size > 0)
         fputs(frame.data, stderr);
+}
+
+void show_progress(const struct transfer *transfers, size_t count, bool ended)
+{
+    show(transfers, count, ended, "already here");
+}
+
+void show_upload_progress(const struct transfer *transfers, size_t count, bool ended)
+{
+    show(transfers, count, ended, "already there");
 }

@@ -48,7 +48,7 @@ static int move(const struct tree *root, const char *from, const char *to)
     return renameat(source.dir, source.name, target.dir, target.name);
 }
 
-static int erase(const struct tree *root, const char *path, int flags)
+int erase_keeping_times(const struct tree *root, const char *path, int flags)
 {
     AUTO(visit) place = visit(root, path);
 
@@ -75,6 +75,14 @@ static char *fingerprint(const struct tree *root, const char *path)
                      (unsigned long long)text_hash(hex));
 }
 
+static bool is_lent(json_object *journal, const char *path)
+{
+    for (size_t i = 0; i < json_length(journal); i++)
+        if (equal(json_get_string(json_object_array_get_idx(journal, i), "path"), path))
+            return true;
+    return false;
+}
+
 static int lend(const struct tree *root, const struct edit *edit, json_object *journal,
                 struct error *err);
 
@@ -94,6 +102,8 @@ static int lend(const struct tree *root, const struct edit *edit, json_object *j
     struct stat st;
     bool is_taken = path && tree_stat(root, path, O_NOFOLLOW, &st) == 0;
 
+    if (is_lent(journal, path))
+        return 0;
     if (is_taken && !S_ISLNK(st.st_mode) && edit->kind != EDIT_LINK && edit->kind != EDIT_FILE)
         return 0; /* it can be mounted on */
     if (!path || (is_taken && move(root, path, aside) < 0))
@@ -122,7 +132,7 @@ int loan_begin(const struct tree *root, const struct edit_list *edits, json_obje
     int result = 0;
 
     mkdirat(root->layers[0], "dev", 0755); /* as the runtime would */
-    for (size_t i = 0; i < edits->count && result == 0; i++)
+    for (size_t i = edits->count; i-- > 0 && result == 0;) /* of two edits, the later counts */
         if (!is_on_own_mount(edits->items[i].path))
             result = lend(root, &edits->items[i], journal, err);
     umask(mask);
@@ -145,7 +155,7 @@ static void erase_links_to(const struct tree *root, const char *path)
 
         if (strncmp(names.items[i], name, (size_t)(version - name) + 1) == 0 &&
             is_stray_driver_link(root, other))
-            erase(root, other, 0);
+            erase_keeping_times(root, other, 0);
     }
 }
 
@@ -155,8 +165,8 @@ static int take_back(const struct tree *root, json_object *note)
     autofree char *found = fingerprint(root, path);
 
     if (!equal(found, json_get_string(note, "made")))
-        return aside ? erase(root, aside, 0) : 0;
-    if (erase(root, path, json_get_flag(note, "directory") ? AT_REMOVEDIR : 0) < 0)
+        return aside ? erase_keeping_times(root, aside, 0) : 0;
+    if (erase_keeping_times(root, path, json_get_flag(note, "directory") ? AT_REMOVEDIR : 0) < 0)
         return errno == ENOTEMPTY ? 0 : -1;
     erase_links_to(root, path);
     return 0;

@@ -9,6 +9,8 @@
 /* Makes the edits' links, files and places to mount on, and notes each in the array `journal`. */
 int loan_begin(const struct tree *root, const struct edit_list *edits, json_object *journal,
                struct error *err);
+/* As unlinkat(), at a path in the root. */
+int erase_keeping_times(const struct tree *root, const char *path, int flags);
 /* Removes them, and puts back what they stood in for. Whatever the command has replaced or deleted
  * stays as the command left it. */
 int loan_end(const struct tree *root, json_object *journal, struct error *err);

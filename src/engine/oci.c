@@ -188,7 +188,8 @@ int oci_prepare_root(const struct oci_bundle *bundle, const struct edit_list *ed
 void oci_mount_options(const struct edit *edit, struct strlist *options)
 {
     strlist_split(options, edit->kind == EDIT_BIND ? "ro" : "noexec", " ");
-    strlist_split(options, "nosuid nodev rbind rprivate", " ");
+    strlist_split(options, edit->kind == EDIT_DEVICE ? "nosuid" : "nosuid nodev", " ");
+    strlist_split(options, "rbind rprivate", " ");
 }
 
 bool has_root_over_host()

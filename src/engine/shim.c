@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "engine/char_links.h"
 #include "engine/oci.h"
+#include "engine/step.h"
 
 /* The options of runc's and crun's that come before the command and take a value. */
 #define GLOBAL_OPTIONS "root log log-format log-level criu rootless cgroup-manager"
@@ -41,15 +42,6 @@ static struct call read_call(const struct strlist *words)
             *(equal(name, "log") ? &call.log : &call.log_format) = value;
     }
     return call;
-}
-
-static json_object *member(json_object *object, const char *key, json_type type)
-{
-    if (!json_get(object, key, type))
-        json_object_object_add(object, key,
-                               type == json_type_array ? json_object_new_array()
-                                                       : json_object_new_object());
-    return json_get(object, key, type);
 }
 
 /* Removes the entries whose `key` is `value`. */
@@ -90,8 +82,8 @@ static json_object *add_numbered(json_object *array, dev_t device)
 /* The cgroup is what grants it, so any user of the container may open it. */
 static int add_device(json_object *spec, const struct edit *edit, struct error *err)
 {
-    json_object *platform = member(spec, "linux", json_type_object);
-    json_object *devices = member(platform, "devices", json_type_array);
+    json_object *platform = json_member(spec, "linux", json_type_object);
+    json_object *devices = json_member(platform, "devices", json_type_array);
     struct stat st;
 
     if (stat(edit->source, &st) < 0 || !S_ISCHR(st.st_mode))
@@ -105,7 +97,7 @@ static int add_device(json_object *spec, const struct edit *edit, struct error *
         return 0;
 
     json_object *rule = add_numbered(
-        member(member(platform, "resources", json_type_object), "devices", json_type_array),
+        json_member(json_member(platform, "resources", json_type_object), "devices", json_type_array),
         st.st_rdev);
     json_set_flag(rule, "allow", true);
     json_set_string(rule, "access", "rw");
@@ -115,7 +107,7 @@ static int add_device(json_object *spec, const struct edit *edit, struct error *
 
 static void add_mount(json_object *spec, const struct edit *edit)
 {
-    json_object *mounts = member(spec, "mounts", json_type_array),
+    json_object *mounts = json_member(spec, "mounts", json_type_array),
                 *mount = json_object_new_object();
     AUTO(strlist) options = {};
 
@@ -152,55 +144,108 @@ static bool needs_place(const struct oci_bundle *bundle, const struct edit *edit
            (link >= 0 && fstat(link, &st) == 0 && S_ISLNK(st.st_mode));
 }
 
-static int add_gpus(const char *folder, const struct toolkit *toolkit, struct error *err)
+static bool is_mount(const struct edit *edit)
 {
-    AUTO(oci_bundle) bundle = {};
+    return edit->kind == EDIT_BIND || edit->kind == EDIT_BIND_SHARED;
+}
+
+static int add_gpus(struct oci_bundle *bundle, const struct toolkit *toolkit, struct error *err)
+{
     AUTO(gpu_plan) plan = {};
-    int wanted =
-        oci_bundle_read(&bundle, folder, err) < 0 ? -1 : oci_plan(&bundle, toolkit, &plan, err);
+    int wanted = oci_plan(bundle, toolkit, &plan, err);
 
     if (wanted <= 0)
         return wanted;
-    drop_hooks(bundle.spec);
+    drop_hooks(bundle->spec);
 
     autofree struct edit *ours = xcalloc(plan.edits.count, sizeof *ours);
     size_t count = 0;
     for (size_t i = 0; i < plan.edits.count; i++) {
         const struct edit *edit = &plan.edits.items[i];
-        bool is_mount = edit->kind == EDIT_BIND || edit->kind == EDIT_BIND_SHARED;
 
-        if (edit->kind == EDIT_DEVICE && add_device(bundle.spec, edit, err) < 0)
+        if (edit->kind == EDIT_DEVICE && add_device(bundle->spec, edit, err) < 0)
             return -1;
-        if (is_mount)
-            add_mount(bundle.spec, edit);
-        if (!is_mount || needs_place(&bundle, edit))
+        if (is_mount(edit))
+            add_mount(bundle->spec, edit);
+        if (!is_mount(edit) || needs_place(bundle, edit))
             ours[count++] = *edit;
     }
-    return oci_prepare_root(&bundle, &(struct edit_list){ours, count}, err) < 0
+    return oci_prepare_root(bundle, &(struct edit_list){ours, count}, err) < 0
                ? -1
-               : write_spec(&bundle, err);
+               : write_spec(bundle, err);
 }
 
-static int become_runtime(struct toolkit *toolkit, const struct strlist *words, struct error *err)
+/* Only root's runtime keeps a step from devices; for any other, a mount is all that a node needs. */
+static int add_gpus_to_step(struct oci_bundle *bundle, const struct strlist *command,
+                            struct error *err)
 {
-    AUTO(strlist) command = {};
+    AUTO(gpu_plan) plan = {};
+    int wanted = step_begin(bundle, command, &plan, err);
 
+    if (wanted <= 0)
+        return wanted;
+    for (size_t i = 0; i < plan.edits.count; i++) {
+        const struct edit *edit = &plan.edits.items[i];
+        struct stat st;
+
+        if (edit->kind == EDIT_DEVICE && has_root_over_host() && stat(edit->source, &st) == 0 &&
+            S_ISCHR(st.st_mode)) {
+            if (add_device(bundle->spec, edit, err) < 0)
+                return -1;
+        } else if (edit->kind == EDIT_DEVICE || is_mount(edit)) {
+            add_mount(bundle->spec, edit);
+        }
+    }
+    return write_spec(bundle, err);
+}
+
+static int find_runtime(struct toolkit *toolkit, struct strlist *command, struct error *err)
+{
     if (toolkit->runtimes.count == 0)
         strlist_split(&toolkit->runtimes, "runc crun", " ");
     for (size_t i = 0; i < toolkit->runtimes.count; i++) {
         const char *name = toolkit->runtimes.items[i];
         autofree char *program = strchr(name, '/') ? xstrdup(name) : program_find(name);
 
-        if (!program || access(program, X_OK) < 0)
-            continue;
-        strlist_add(&command, program);
-        strlist_extend(&command, words);
-        execv(program, command.items);
-        return fail_errno(err, "cannot run %s", program);
+        if (program && access(program, X_OK) == 0) {
+            strlist_add(command, program);
+            return 0;
+        }
     }
 
     autofree char *names = strlist_join(&toolkit->runtimes, " or ");
     return fail(err, ENOENT, "there is no %s to start containers with; install one", names);
+}
+
+/* Buildah deletes a container from within its bundle. */
+static int delete_step(const struct strlist *command, struct error *err)
+{
+    pid_t pid = process_start((const char **)command->items,
+                              (int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, err);
+    int status = pid < 0 ? -1 : process_wait(pid);
+
+    return status == 0 ? step_end(".", err) : status;
+}
+
+static int serve(const struct call *call, const struct strlist *words, struct error *err)
+{
+    bool starts = is_one_of(call->command, "create run");
+    AUTO(toolkit) toolkit = {};
+    AUTO(strlist) command = {};
+    AUTO(oci_bundle) bundle = {};
+
+    /* A broken settings file must not keep running containers from being stopped. */
+    if ((toolkit_read(&toolkit, err) < 0 && starts) || find_runtime(&toolkit, &command, err) < 0)
+        return -1;
+    strlist_extend(&command, words);
+    if (is_build_step() && equal(call->command, "delete"))
+        return delete_step(&command, err);
+    if (starts && (oci_bundle_read(&bundle, call->bundle, err) < 0 ||
+                   (is_build_step() ? add_gpus_to_step(&bundle, &command, err)
+                                    : add_gpus(&bundle, &toolkit, err)) < 0))
+        return -1;
+    execv(command.items[0], command.items);
+    return fail_errno(err, "cannot run %s", command.items[0]);
 }
 
 static void log_error(const struct call *call, const struct error *err)
@@ -219,13 +264,9 @@ static void log_error(const struct call *call, const struct error *err)
 int shim_run(const struct strlist *words, struct error *err)
 {
     struct call call = read_call(words);
-    AUTO(toolkit) toolkit = {};
-    bool starts = is_one_of(call.command, "create run");
+    int status = serve(&call, words, err);
 
-    /* A broken settings file must not keep running containers from being stopped. */
-    if ((toolkit_read(&toolkit, err) == 0 || !starts) &&
-        (!starts || add_gpus(call.bundle, &toolkit, err) == 0))
-        become_runtime(&toolkit, words, err);
-    log_error(&call, err);
-    return -1;
+    if (status < 0)
+        log_error(&call, err);
+    return status;
 }

@@ -1,6 +1,9 @@
 #include "engine/step.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/syscall.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -26,12 +29,41 @@ void step_announce(const struct gpu_request *request)
     json_set_string(object, "gpus", request->gpus);
     json_set_string(object, "scheduler", request->scheduler);
     json_set_string(object, "assigned", request->assigned);
+    json_set_int(object, "builder", getpid());
     setenv(REQUEST_VARIABLE, json_compact(object), 1);
 }
 
 bool is_build_step()
 {
     return getenv(REQUEST_VARIABLE);
+}
+
+static int open_process(int64_t pid)
+{
+    return (int)syscall(SYS_pidfd_open, (pid_t)pid, 0);
+}
+
+/* A step outlives a Buildah that is ended, and would keep its GPUs. So a process waits until we, as
+ * the runtime, have created it, and kills it once the build or Buildah is gone. */
+static void watch_step(const struct strlist *command, int64_t builder)
+{
+    int fds[] = {open_process(getpid()), open_process(getppid()), open_process(builder)};
+    AUTO(buffer) text = {};
+    struct error ignored;
+
+    if (!process_fork_background(fds, LENGTH(fds)))
+        return;
+    poll(&(struct pollfd){fds[0], POLLIN}, 1, -1);
+    for (size_t i = 1; i < command->count; i++)
+        if (equal(command->items[i - 1], "--pid-file"))
+            file_read(AT_FDCWD, command->items[i], 64, &text, &ignored);
+
+    int step = text.size > 0 ? open_process(strtol(text.data, nullptr, 10)) : -1;
+    if (step >= 0) {
+        poll((struct pollfd[]){{step, POLLIN}, {fds[1], POLLIN}, {fds[2], POLLIN}}, 3, -1);
+        syscall(SYS_pidfd_send_signal, step, SIGKILL, nullptr, 0);
+    }
+    _exit(EXIT_SUCCESS);
 }
 
 static int open_folder(const struct oci_bundle *bundle)
@@ -89,6 +121,7 @@ int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct 
                                   .scheduler = json_get_string(wish, "scheduler"),
                                   .assigned = json_get_string(wish, "assigned")};
 
+    watch_step(command, json_get_int(wish, "builder", 0));
     if (!request.gpus)
         return 0;
     if (oci_bundle_open_root(bundle, err) < 0 || gpu_plan_make(&request, plan, err) < 0)
@@ -118,8 +151,15 @@ static bool run_ldconfig(const struct oci_bundle *bundle, json_object *notes)
     if (file_write(AT_FDCWD, bundle->path, text, strlen(text), 0600, &ignored) < 0)
         return false;
 
+    bool had_notes = tree_stat(&bundle->root, LDCONFIG_NOTES, 0, &(struct stat){}) == 0;
+    bool had_folder = tree_stat(&bundle->root, LDCONFIG_FOLDER, 0, &(struct stat){}) == 0;
     pid_t pid = process_start((const char **)command.items, (int[]){-1, -1, -1}, &ignored);
-    return pid > 0 && process_wait(pid) == 0;
+    bool has_run = pid > 0 && process_wait(pid) == 0;
+    if (!had_notes) /* the step has emptied /var/cache */
+        erase_keeping_times(&bundle->root, LDCONFIG_NOTES, 0);
+    if (!had_folder)
+        erase_keeping_times(&bundle->root, LDCONFIG_FOLDER, AT_REMOVEDIR);
+    return has_run;
 }
 
 /* If the step ran ldconfig, that runs again, and so writes the very bytes of a build with no GPU.
@@ -139,7 +179,7 @@ static int mend_loader_cache(const struct oci_bundle *bundle, json_object *notes
         return 0;
     if (run_ldconfig(bundle, notes)) {
         read_loader_cache(&bundle->root, &again);
-        if (loader_cache_covers(&again, &clean))
+        if (loader_cache_covers(&bundle->root, &again, &clean))
             return 0;
     }
 

@@ -46,11 +46,19 @@ void read_loader_cache(const struct tree *files, struct buffer *cache)
     tree_read(files, LOADER_CACHE, MAX_CACHE, cache, &ignored);
 }
 
-static bool has_path(const struct loader_cache *cache, const char *path)
+/* One cache may say /lib where another says /usr/lib. */
+static bool has_path(const struct tree *files, const struct loader_cache *cache, const char *path)
 {
-    for (size_t i = 0; i < cache->count; i++)
-        if (equal(cache->entries[i].path, path))
+    autofree char *wanted = tree_resolve(files, path, O_NOFOLLOW);
+
+    for (size_t i = 0; i < cache->count; i++) {
+        const char *other = cache->entries[i].path;
+        autofree char *found = equal(path_name(other), path_name(path))
+                                   ? tree_resolve(files, other, O_NOFOLLOW)
+                                   : nullptr;
+        if (equal(found, wanted))
             return true;
+    }
     return false;
 }
 
@@ -70,7 +78,7 @@ bool clean_loader_cache(const struct tree *files, const struct buffer *before,
         bool is_ours = strlist_contains(libraries, path) ||
                        (is_driver_library(path) && is_missing(files, path));
 
-        if (!is_ours || has_path(&old, path))
+        if (!is_ours || has_path(files, &old, path))
             cache.entries[kept++] = cache.entries[i];
     }
     if (kept == cache.count)
@@ -80,7 +88,7 @@ bool clean_loader_cache(const struct tree *files, const struct buffer *before,
     return true;
 }
 
-bool loader_cache_covers(const struct buffer *first, const struct buffer *second)
+bool loader_cache_covers(const struct tree *files, const struct buffer *first, const struct buffer *second)
 {
     AUTO(loader_cache) larger = {};
     AUTO(loader_cache) smaller = {};
@@ -88,7 +96,7 @@ bool loader_cache_covers(const struct buffer *first, const struct buffer *second
     loader_cache_parse(first, &larger);
     loader_cache_parse(second, &smaller);
     for (size_t i = 0; i < smaller.count; i++)
-        if (!has_path(&larger, smaller.entries[i].path))
+        if (!has_path(files, &larger, smaller.entries[i].path))
             return false;
     return true;
 }

@@ -4,6 +4,10 @@
 
 #include "base/tree.h"
 
+/* ldconfig's own list of the files that it has read. */
+#define LDCONFIG_FOLDER "/var/cache/ldconfig"
+#define LDCONFIG_NOTES LDCONFIG_FOLDER "/aux-cache"
+
 /* Whether `path` is a link to one version of a driver's library, which `files` does not have. */
 bool is_stray_driver_link(const struct tree *files, const char *path);
 
@@ -16,4 +20,4 @@ bool clean_loader_cache(const struct tree *files, const struct buffer *before,
 /* Appends the loader's cache, or nothing. */
 void read_loader_cache(const struct tree *files, struct buffer *cache);
 /* Whether the first cache has every library of the second. */
-bool loader_cache_covers(const struct buffer *first, const struct buffer *second);
+bool loader_cache_covers(const struct tree *files, const struct buffer *first, const struct buffer *second);

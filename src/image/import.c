@@ -28,7 +28,7 @@ int import_read_document(struct blob_source *source, const struct descriptor *bl
     return digest_check(&actual, &blob->digest, err) < 0 ? fail_within(err, "the %s", kind) : 0;
 }
 
-static int resolve_index(struct blob_source *source, const struct platform *platform,
+int import_resolve_index(struct blob_source *source, const struct platform *platform,
                          struct buffer *document, struct error *err)
 {
     struct descriptor chosen;
@@ -140,7 +140,7 @@ int import_image(struct import *import, struct blob_source *source, struct buffe
     struct platform platform;
 
     if (platform_parse(import->platform, &platform, err) < 0 ||
-        resolve_index(source, &platform, document, err) < 0 ||
+        import_resolve_index(source, &platform, document, err) < 0 ||
         manifest_parse(document, &manifest, err) < 0)
         return -1;
     image->key = digest_of(document->data, document->size);

@@ -19,6 +19,9 @@ int import_image(struct import *import, struct blob_source *source, struct buffe
 /* Reads a document from the source, and checks it against its descriptor. */
 int import_read_document(struct blob_source *source, const struct descriptor *blob,
                          bool is_manifest, struct buffer *out, struct error *err);
+/* While `document` is an index, replaces it by its entry for the platform. */
+int import_resolve_index(struct blob_source *source, const struct platform *platform,
+                         struct buffer *document, struct error *err);
 
 /* Lets go of the layers, and starts the background sync. New layers that no image has come to use
  * stay only with `keep_spare`, for the next try. `failure` may be null; it may gain advice. */

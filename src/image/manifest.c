@@ -13,6 +13,12 @@ int descriptor_parse(json_object *object, struct descriptor *descriptor, struct 
     if (size < 0 || size > (int64_t)1 << 48)
         return fail(err, EBADMSG, "the blob %.12s has no valid size", descriptor->digest.hex);
     descriptor->size = (uint64_t)size;
+
+    const char *type = json_get_string(object, "mediaType");
+    descriptor->compression = !type                     ? COMPRESSION_NONE
+                              : ends_with(type, "gzip") ? COMPRESSION_GZIP
+                              : ends_with(type, "zstd") ? COMPRESSION_ZSTD
+                                                        : COMPRESSION_NONE;
     return 0;
 }
 
@@ -95,6 +101,8 @@ int manifest_parse(const struct buffer *document, struct manifest *manifest, str
             descriptor_parse(layer, array_append(manifest->layers, manifest->layer_count), err) < 0)
             return -1;
     }
+    manifest->annotations = json_object_get(json_get(object, "annotations", json_type_object));
+    manifest->is_dockers = equal(json_get_string(object, "mediaType"), DOCKER_MANIFEST);
     return descriptor_parse(config, &manifest->config, err);
 }
 
@@ -102,19 +110,29 @@ void manifest_format(const struct manifest *manifest, struct buffer *document)
 {
     autojson json_object *object = json_object_new_object();
     json_object *layers = json_object_new_array();
+    bool is_dockers = manifest->is_dockers;
 
-    for (size_t i = 0; i < manifest->layer_count; i++)
-        json_object_array_add(layers, descriptor_format(&manifest->layers[i], OCI_LAYER));
+    for (size_t i = 0; i < manifest->layer_count; i++) {
+        const struct descriptor *layer = &manifest->layers[i];
+        autofree char *type = xasprintf("%s%s%s", is_dockers ? DOCKER_LAYER : OCI_LAYER,
+                                        !layer->compression ? "" : is_dockers ? "." : "+",
+                                        compression_name(layer->compression));
+
+        json_object_array_add(layers, descriptor_format(layer, type));
+    }
     json_set_int(object, "schemaVersion", 2);
-    json_set_string(object, "mediaType", OCI_MANIFEST);
-    json_object_object_add(object, "config", descriptor_format(&manifest->config, OCI_CONFIG));
+    json_set_string(object, "mediaType", is_dockers ? DOCKER_MANIFEST : OCI_MANIFEST);
+    json_object_object_add(object, "config", descriptor_format(&manifest->config, is_dockers ? DOCKER_CONFIG : OCI_CONFIG));
     json_object_object_add(object, "layers", layers);
+    if (manifest->annotations)
+        json_object_object_add(object, "annotations", json_object_get(manifest->annotations));
     buffer_printf(document, "%s", json_compact(object));
 }
 
 void manifest_clear(struct manifest *manifest)
 {
     free(manifest->layers);
+    json_object_put(manifest->annotations);
     *manifest = (struct manifest){};
 }
 

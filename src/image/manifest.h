@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "store/platform.h"
 #include "store/reference.h"
+#include "stream/compress.h"
 
 #define OCI_INDEX "application/vnd.oci.image.index.v1+json"
 #define OCI_MANIFEST "application/vnd.oci.image.manifest.v1+json"
@@ -13,12 +14,15 @@
 #define DOCKER_INDEX "application/vnd.docker.distribution.manifest.list.v2+json"
 #define DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
 #define DOCKER_CONFIG "application/vnd.docker.container.image.v1+json"
+#define DOCKER_LAYER "application/vnd.docker.image.rootfs.diff.tar"
+#define MANIFEST_TYPES OCI_INDEX ", " OCI_MANIFEST ", " DOCKER_INDEX ", " DOCKER_MANIFEST
 
 constexpr int MAX_LAYERS = 400; /* overlayfs stacks 500 */
 
 struct descriptor {
     struct digest digest;
     uint64_t size;
+    enum compression compression; /* of a layer, as its media type says */
 };
 
 int descriptor_parse(json_object *object, struct descriptor *descriptor, struct error *err);
@@ -32,10 +36,12 @@ struct manifest {
     struct descriptor config;
     struct descriptor *layers; /* the lowest first */
     size_t layer_count;
+    bool is_dockers; /* rather than OCI's; it then has no zstd */
+    json_object *annotations; /* or null */
 };
 
 int manifest_parse(const struct buffer *document, struct manifest *manifest, struct error *err);
-/* Appends an OCI manifest for uncompressed layers to `document`. */
+/* Appends the manifest to `document`. */
 void manifest_format(const struct manifest *manifest, struct buffer *document);
 void manifest_clear(struct manifest *manifest);
 

@@ -1,5 +1,6 @@
 heavy_sources += files(
   'archive.c',
+  'documents.c',
   'import.c',
   'load.c',
   'manifest.c',

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "image/manifest.h"
 #include "layer/layer.h"
-#include "layer/record.h"
 #include "store/image.h"
 #include "store/names.h"
 #include "stream/digest.h"
@@ -97,18 +96,8 @@ static int write_blob(struct saving *saving, const struct descriptor *blob, stru
 static int write_layer(struct saving *saving, const char *key, struct descriptor *blob,
                        struct error *err)
 {
-    autoclose int layer = item_hold(saving->store, LAYERS, key);
-    AUTO(inventory) inventory = {};
-    struct layer_facts facts;
+    struct stream *tar = layer_open_tar(saving->store, key, false, &blob->size, err);
 
-    if (layer < 0)
-        return fail(err, EBADMSG, "it is missing or damaged");
-    if (layer_read_facts(layer, &facts, err) < 0 ||
-        inventory_read(layer, INVENTORY, &inventory, err) < 0)
-        return -1;
-    blob->size = facts.tar_size;
-
-    struct stream *tar = record_replay(layer, &inventory, false, err);
     return tar ? write_blob(saving, blob, stream_in_thread(tar, READ_AHEAD), err) : -1;
 }
 

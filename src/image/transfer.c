@@ -12,16 +12,15 @@ constexpr int LAYERS_AT_ONCE = 4;
 constexpr int TICK_MILLISECONDS = 100;
 
 struct batch {
-    const struct store *store;
-    struct blob_source *source;
     struct transfer *transfers;
     size_t count;
+    transfer_function *move;
+    void *context;
     atomic_bool cancelled;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t worker_ended;
     unsigned workers;
-    struct held_layers *held;
     struct error error; /* its code is 0 until something fails */
 };
 
@@ -37,28 +36,12 @@ static struct transfer *take_transfer(struct batch *batch)
             (!largest || transfer->blob.size > largest->blob.size))
             largest = transfer;
     }
-    if (largest)
+    if (largest) {
         largest->state = TRANSFER_WAITING;
+        largest->cancelled = &batch->cancelled;
+    }
     pthread_mutex_unlock(&batch->lock);
     return largest;
-}
-
-/* Returns the layer, held. */
-static int fetch_layer(struct batch *batch, struct transfer *transfer, struct error *err)
-{
-    struct digest key = transfer->blob.digest;
-    AUTO(draft) draft = {};
-    int layer;
-    int missing =
-        item_hold_or_begin(batch->store, LAYERS, key.hex, &batch->cancelled, &layer, &draft, err);
-
-    if (missing <= 0)
-        return layer;
-    transfer->state = TRANSFER_RUNNING;
-
-    struct stream *blob = batch->source->open_layer(batch->source, transfer, err);
-    return blob ? layer_import(&draft, blob, transfer->blob.size, &key, &batch->cancelled, err)
-                : -1;
 }
 
 static void *work(void *argument)
@@ -67,16 +50,10 @@ static void *work(void *argument)
     struct error error;
 
     for (struct transfer *transfer; (transfer = take_transfer(batch));) {
-        int layer = fetch_layer(batch, transfer, &error);
-
+        if (batch->move(batch->context, transfer, &error) == 0)
+            continue;
         pthread_mutex_lock(&batch->lock);
-        if (layer >= 0) {
-            bool added = transfer->state == TRANSFER_RUNNING;
-            *array_append(batch->held->fds, batch->held->count) = layer;
-            if (added)
-                strlist_add(&batch->held->added, transfer->blob.digest.hex);
-            transfer->state = added ? TRANSFER_DONE : TRANSFER_PRESENT;
-        } else if (!batch->error.code || batch->error.code == ECANCELED) {
+        if (!batch->error.code || batch->error.code == ECANCELED) {
             batch->cancelled = true;
             batch->error = error;
             error_prefix(&batch->error, "layer %.12s", transfer->blob.digest.hex);
@@ -96,7 +73,7 @@ static void run_workers(struct batch *batch, progress_function *progress)
 
     batch->workers = LAYERS_AT_ONCE;
     for (size_t i = 0; i < LAYERS_AT_ONCE; i++)
-        threads[i] = thread_start("unpack", work, batch);
+        threads[i] = thread_start("layer", work, batch);
     for (bool ended = false; !ended;) {
         pthread_mutex_lock(&batch->lock);
         if (batch->workers > 0)
@@ -110,8 +87,60 @@ static void run_workers(struct batch *batch, progress_function *progress)
         pthread_join(threads[i], nullptr);
 }
 
+int transfers_run(struct transfer *transfers, size_t count, transfer_function *move, void *context,
+                  progress_function *progress, struct error *err)
+{
+    struct batch batch = {
+        transfers,
+        count,
+        move,
+        context,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .worker_ended = PTHREAD_COND_INITIALIZER,
+    };
+
+    run_workers(&batch, progress);
+    return batch.error.code ? (*err = batch.error, -1) : 0;
+}
+
+struct fetching {
+    const struct store *store;
+    struct blob_source *source;
+    struct transfer *transfers;
+    size_t count;
+    pthread_mutex_t lock; /* for `held` */
+    struct held_layers *held;
+};
+
+static int fetch_layer(void *context, struct transfer *transfer, struct error *err)
+{
+    struct fetching *batch = context;
+    struct digest key = transfer->blob.digest;
+    AUTO(draft) draft = {};
+    int layer;
+    int missing =
+        item_hold_or_begin(batch->store, LAYERS, key.hex, transfer->cancelled, &layer, &draft, err);
+
+    if (missing > 0) {
+        transfer->state = TRANSFER_RUNNING;
+
+        struct stream *blob = batch->source->open_layer(batch->source, transfer, err);
+        if (blob)
+            layer = layer_import(&draft, blob, transfer->blob.size, &key, transfer->cancelled, err);
+    }
+    if (layer < 0)
+        return -1;
+    pthread_mutex_lock(&batch->lock);
+    *array_append(batch->held->fds, batch->held->count) = layer;
+    if (missing)
+        strlist_add(&batch->held->added, key.hex);
+    pthread_mutex_unlock(&batch->lock);
+    transfer->state = missing ? TRANSFER_DONE : TRANSFER_PRESENT;
+    return 0;
+}
+
 /* Lists each layer once, holds those that the store has, and returns the size of the others. */
-static uint64_t plan(struct batch *batch, const struct manifest *manifest)
+static uint64_t plan(struct fetching *batch, const struct manifest *manifest)
 {
     AUTO(strlist) seen = {};
     uint64_t missing = 0;
@@ -124,7 +153,7 @@ static uint64_t plan(struct batch *batch, const struct manifest *manifest)
 
         int layer = item_hold(batch->store, LAYERS, blob->digest.hex);
         *array_append(batch->transfers, batch->count) = (struct transfer){
-            *blob, layer < 0 ? TRANSFER_QUEUED : TRANSFER_PRESENT, 0, &batch->cancelled};
+            *blob, layer < 0 ? TRANSFER_QUEUED : TRANSFER_PRESENT};
         if (layer >= 0)
             *array_append(batch->held->fds, batch->held->count) = layer;
         else if (!draft_is_under_way(batch->store, blob->digest.hex))
@@ -148,20 +177,14 @@ int transfer_layers(const struct store *store, struct blob_source *source,
                     const struct manifest *manifest, progress_function *progress,
                     struct held_layers *held, struct error *err)
 {
-    struct batch batch = {
-        .store = store,
-        .source = source,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .worker_ended = PTHREAD_COND_INITIALIZER,
-        .held = held,
-    };
+    struct fetching batch = {store, source, .lock = PTHREAD_MUTEX_INITIALIZER, .held = held};
     uint64_t missing = plan(&batch, manifest);
+    autofree struct transfer *transfers = batch.transfers;
     struct error ignored;
 
     if (check_space(store, missing, &ignored) < 0)
         store_empty_trash(store, &ignored);
-    if (check_space(store, missing, &batch.error) == 0)
-        run_workers(&batch, progress);
-    free(batch.transfers);
-    return batch.error.code ? (*err = batch.error, -1) : 0;
+    if (check_space(store, missing, err) < 0)
+        return -1;
+    return transfers_run(transfers, batch.count, fetch_layer, &batch, progress, err);
 }

@@ -11,9 +11,8 @@
 #include "base/cleanup.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "layer/layer.h"
+#include "image/documents.h"
 #include "store/one_file.h"
-#include "stream/digest.h"
 
 constexpr int PIECE = 1 << 20;
 
@@ -90,10 +89,8 @@ static bool convert(int file, int out)
     return problem == SQFS_OK && archive_write_close(converter.tar) == ARCHIVE_OK;
 }
 
-/* Returns the layer, held. */
-static int unpack_file(const struct store *store, int file, struct digest *key, struct error *err)
+static int unpack_file(struct import *import, int file, struct descriptor *blob, struct error *err)
 {
-    AUTO(draft) draft = {};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -109,29 +106,14 @@ static int unpack_file(const struct store *store, int file, struct digest *key, 
     if (child < 0)
         return fail_errno(err, "cannot start a process");
 
-    autoclose int layer =
-        draft_begin(store, &draft, err) < 0
-            ? -1
-            : layer_import(&draft, stream_from_pipe(tar), UNKNOWN_SIZE, key, nullptr, err);
+    int result = import_tar(import, stream_from_pipe(tar), blob, err);
     close_fd(&tar);
 
     int status = process_wait(child);
-    if (status != 0 && (layer >= 0 || err->code == EBADMSG))
+    if (status != 0 && (result == 0 || err->code == EBADMSG))
         return fail(err, EBADMSG,
                     "the squashfs is cut short or damaged, or packed in an unknown way");
-    return take_fd(&layer);
-}
-
-struct made_source {
-    struct blob_source source;
-    const char *config;
-};
-
-static int read_config(struct blob_source *source, const struct descriptor *blob, bool,
-                       struct buffer *out, struct error *)
-{
-    buffer_add(out, ((struct made_source *)source)->config, blob->size);
-    return 0;
+    return result;
 }
 
 static json_object *make_config(int layer, const struct digest *key, struct error *err)
@@ -157,26 +139,15 @@ int load_squashfs(struct import *import, int fd, struct strlist *loaded, struct 
 {
     struct reference name = one_file_name(fd);
     struct descriptor blob = {};
-    struct layer_facts facts;
-    AUTO(buffer) document = {};
     AUTO(image) image = {};
-    int layer = unpack_file(import->store, fd, &blob.digest, err);
 
-    if (*blob.digest.hex)
-        strlist_add(&import->held.added, blob.digest.hex);
-    if (layer < 0)
-        return -1;
-    *array_append(import->held.fds, import->held.count) = layer;
-
-    autojson json_object *config = make_config(layer, &blob.digest, err);
-    if (!config || layer_read_facts(layer, &facts, err) < 0)
+    if (unpack_file(import, fd, &blob, err) < 0)
         return -1;
 
-    struct made_source made = {{read_config}, json_compact(config)};
-    size_t size = strlen(made.config);
-    blob.size = facts.tar_size;
-    manifest_format(&(struct manifest){{digest_of(made.config, size), size}, &blob, 1}, &document);
-    if (import_image(import, &made.source, &document, &name, 1, &image, err) < 0)
+    autojson json_object *config =
+        make_config(import->held.fds[import->held.count - 1], &blob.digest, err);
+    if (!config || import_made_image(import, &(struct manifest){.layers = &blob, .layer_count = 1},
+                                     json_compact(config), &name, 1, &image, err) < 0)
         return -1;
     strlist_add(loaded, reference_short(&name).text);
     return 0;

@@ -10,9 +10,6 @@
 #include "base/text.h"
 #include "stream/crc.h"
 
-#define WHITEOUT_PREFIX ".wh."
-#define OPAQUE_MARKER ".wh..wh..opq"
-
 /* What was at `path` when the inventory had `before` entries now lies at DISPLACED/`before`. */
 struct displacement {
     char *path;

@@ -10,6 +10,9 @@
 #include "base/tree.h"
 #include "layer/inventory.h"
 
+#define WHITEOUT_PREFIX ".wh."
+#define OPAQUE_MARKER ".wh..wh..opq"
+
 constexpr int MAX_ENTRIES = 2000000;
 constexpr int MAX_ENTRY_PATH = 4000;
 

@@ -1,9 +1,11 @@
 #include "layer/layer.h"
 
+#include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "layer/record.h"
 #include "layer/share.h"
 #include "layer/unpack.h"
 #include "layer/verify.h"
@@ -30,6 +32,50 @@ int layer_read_facts(int layer, struct layer_facts *facts, struct error *err)
         .is_fixup = json_get_flag(object, "fixup"),
     };
     return object ? 0 : -1;
+}
+
+struct stored_tar {
+    struct stream stream;
+    int layer;
+    struct inventory inventory;
+    struct stream *replay;
+};
+
+static int read_stored_tar(struct stream *stream, struct chunk **chunk, struct error *err)
+{
+    struct stream *replay = ((struct stored_tar *)stream)->replay;
+
+    return replay->read(replay, chunk, err);
+}
+
+static void close_stored_tar(struct stream *stream)
+{
+    struct stored_tar *tar = (struct stored_tar *)stream;
+
+    stream_close(&tar->replay);
+    inventory_clear(&tar->inventory);
+    close_fd(&tar->layer);
+    free(tar);
+}
+
+struct stream *layer_open_tar(const struct store *store, const char *key, bool hollow,
+                              uint64_t *size, struct error *err)
+{
+    struct stored_tar *tar = xmalloc(sizeof *tar);
+    autostream struct stream *stream = &tar->stream;
+    struct layer_facts facts;
+
+    *tar = (struct stored_tar){{read_stored_tar, close_stored_tar}, item_hold(store, LAYERS, key)};
+    if (tar->layer < 0) {
+        error_set(err, EBADMSG, "it is missing or damaged");
+        return nullptr;
+    }
+    if (layer_read_facts(tar->layer, &facts, err) < 0 ||
+        inventory_read(tar->layer, INVENTORY, &tar->inventory, err) < 0 ||
+        !(tar->replay = record_replay(tar->layer, &tar->inventory, hollow, err)))
+        return nullptr;
+    *size = facts.tar_size;
+    return take_pointer(stream);
 }
 
 int layer_publish(struct draft *draft, const char *key, struct builder *builder, uint64_t tar_size,

@@ -12,6 +12,10 @@ struct layer_facts {
 };
 
 int layer_read_facts(int layer, struct layer_facts *facts, struct error *err);
+/* The tar of a layer in the store, which it holds, and that tar's size. `hollow` is as for
+ * record_replay(). Null, with EBADMSG, if the layer is missing or damaged. */
+struct stream *layer_open_tar(const struct store *store, const char *key, bool hollow,
+                              uint64_t *size, struct error *err);
 /* Finishes a builder's layer, writes its facts and publishes it. Returns the layer, held. */
 int layer_publish(struct draft *draft, const char *key, struct builder *builder, uint64_t tar_size,
                   struct error *err);

@@ -3,6 +3,7 @@ heavy_sources += files(
   'fixup.c',
   'inventory.c',
   'layer.c',
+  'pack.c',
   'record.c',
   'share.c',
   'tar.c',

@@ -61,6 +61,15 @@ void challenge_parse(const char *header, struct challenge *challenge)
     }
 }
 
+void challenge_add_scope(struct challenge *challenge, const char *scope)
+{
+    autofree char *others = challenge->scope;
+
+    challenge->scope = is_one_of(scope, others ? others : "")
+                           ? take_pointer(others)
+                           : xasprintf("%s %s", others ? others : "", scope);
+}
+
 void challenge_clear(struct challenge *challenge)
 {
     free(challenge->realm);
@@ -76,22 +85,19 @@ static char *basic(const struct credentials *credentials)
     return xasprintf("Basic %s", encoded);
 }
 
-static void add_parameters(struct buffer *query, const struct challenge *challenge,
-                           const char *repository)
+static void add_parameters(struct buffer *query, const struct challenge *challenge)
 {
     AUTO(strlist) scopes = {};
 
     if (challenge->service)
         url_add_parameter(query, "service", challenge->service);
     strlist_split(&scopes, challenge->scope ? challenge->scope : "", " ");
-    if (scopes.count == 0 && repository)
-        strlist_adopt(&scopes, xasprintf("repository:%s:pull", repository));
     for (size_t i = 0; i < scopes.count; i++)
         url_add_parameter(query, "scope", scopes.items[i]);
 }
 
 static int ask_for_token(const struct challenge *challenge, const struct credentials *credentials,
-                         const char *repository, struct http_client *client,
+                         struct http_client *client,
                          struct http_response *response, struct error *err)
 {
     struct http_request request = {challenge->realm};
@@ -102,11 +108,11 @@ static int ask_for_token(const struct challenge *challenge, const struct credent
         url_add_parameter(&query, "grant_type", "refresh_token");
         url_add_parameter(&query, "refresh_token", credentials->secret);
         url_add_parameter(&query, "client_id", "gpubox");
-        add_parameters(&query, challenge, repository);
+        add_parameters(&query, challenge);
         request.form = query.data;
     } else {
         buffer_printf(&query, "%s%s", challenge->realm, strchr(challenge->realm, '?') ? "" : "?");
-        add_parameters(&query, challenge, repository);
+        add_parameters(&query, challenge);
         if (credentials->user) {
             url_add_parameter(&query, "account", credentials->user);
             request.authorization = authorization = basic(credentials);
@@ -117,12 +123,12 @@ static int ask_for_token(const struct challenge *challenge, const struct credent
 }
 
 static char *bearer(const struct challenge *challenge, const struct credentials *credentials,
-                    const char *repository, struct http_client *client, struct error *err)
+                    struct http_client *client, struct error *err)
 {
     autofree char *host = url_host(challenge->realm);
     AUTO(http_response) response = {};
 
-    if (ask_for_token(challenge, credentials, repository, client, &response, err) < 0)
+    if (ask_for_token(challenge, credentials, client, &response, err) < 0)
         return nullptr;
     if (response.status != 200) {
         error_set(err, response.status == 429 || response.status >= 500 ? EAGAIN : EACCES,
@@ -141,7 +147,7 @@ static char *bearer(const struct challenge *challenge, const struct credentials 
 }
 
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
-                       const char *repository, bool allow_plain, struct http_client *client,
+                       bool allow_plain, struct http_client *client,
                        struct error *err)
 {
     if (challenge->scheme == CHALLENGE_BASIC && credentials->user)
@@ -153,6 +159,6 @@ char *challenge_answer(const struct challenge *challenge, const struct credentia
     else if (!allow_plain && !url_is_https(challenge->realm))
         error_set(err, EPERM, "its token server %s does not use TLS", challenge->realm);
     else
-        return bearer(challenge, credentials, repository, client, err);
+        return bearer(challenge, credentials, client, err);
     return nullptr;
 }

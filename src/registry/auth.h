@@ -15,10 +15,12 @@ struct challenge {
 
 /* Reads WWW-Authenticate (RFC 9110, 11.6.1). Of several challenges, Bearer wins. */
 void challenge_parse(const char *header, struct challenge *challenge);
+/* Asks for this too, such as "repository:NAME:pull,push". */
+void challenge_add_scope(struct challenge *challenge, const char *scope);
 void challenge_clear(struct challenge *challenge);
 
 /* Returns the value for the Authorization header; EACCES if the login is refused or missing.
- * `repository` may be null. A token server without TLS is refused unless `allow_plain`. */
+ * A token server without TLS is refused unless `allow_plain`. */
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
-                       const char *repository, bool allow_plain, struct http_client *client,
+                       bool allow_plain, struct http_client *client,
                        struct error *err);

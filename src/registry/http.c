@@ -11,6 +11,9 @@
 #include "store/image.h"
 
 constexpr int RECEIVE_BUFFER = 512 << 10;
+constexpr int SEND_BUFFER = 512 << 10;
+/* A registry may copy or read a whole blob before it answers, and gets so many times as long. */
+constexpr int PATIENCE_AFTER_SENDING = 30;
 constexpr int MAX_CHALLENGE = 16 << 10;
 
 struct exchange {
@@ -20,7 +23,11 @@ struct exchange {
     struct curl_slist *headers;
     struct strlist certificates;
     double stall_seconds, last_heard;
+    curl_off_t sent;
     bool sink_is_done, too_large;
+    struct slice unsent; /* of the upload */
+    int upload_state;    /* as its last read() answered; 1 before the first */
+    struct error upload_error;
     char message[CURL_ERROR_SIZE];
 };
 
@@ -28,6 +35,7 @@ static void exchange_clear(struct exchange *exchange)
 {
     curl_slist_free_all(exchange->headers);
     strlist_clear(&exchange->certificates);
+    chunk_release(exchange->unsent.chunk);
 }
 
 char *url_host(const char *url)
@@ -50,6 +58,21 @@ char *url_host(const char *url)
 bool url_is_https(const char *url)
 {
     return strncasecmp(url, "https://", strlen("https://")) == 0;
+}
+
+char *url_resolve(const char *url, const char *reference)
+{
+    CURLU *parsed = must_allocate(curl_url());
+    char *whole = nullptr;
+
+    if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+        curl_url_set(parsed, CURLUPART_URL, reference, 0) == CURLUE_OK)
+        curl_url_get(parsed, CURLUPART_URL, &whole, 0);
+
+    char *result = whole ? xstrdup(whole) : nullptr;
+    curl_free(whole);
+    curl_url_cleanup(parsed);
+    return result;
 }
 
 void url_add_parameter(struct buffer *query, const char *name, const char *value)
@@ -78,6 +101,7 @@ void http_client_clear(struct http_client *client)
 void http_response_clear(struct http_response *response)
 {
     free(response->location);
+    free(response->next_page);
     free(response->challenge);
     buffer_clear(&response->body);
     *response = (struct http_response){};
@@ -92,6 +116,18 @@ bool http_is_cancelled(const struct http_request *request)
 static char *header_value(char *line, const char *name)
 {
     return strncasecmp(line, name, strlen(name)) == 0 ? trim(line + strlen(name)) : nullptr;
+}
+
+/* Link is a list such as `<first>; rel="prev", <second>; rel="next"` (RFC 8288). */
+static void read_links(struct exchange *exchange, char *list)
+{
+    strsep(&list, "<");
+    for (char *parameters; (parameters = strsep(&list, "<"));) {
+        const char *target = strsep(&parameters, ">");
+
+        if (parameters && strcasestr(parameters, "next") && !exchange->response->next_page)
+            exchange->response->next_page = url_resolve(exchange->request->url, target);
+    }
 }
 
 static size_t on_header(char *data, size_t one, size_t size, void *context)
@@ -109,6 +145,10 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
                                         earlier ? ", " : "", value);
     } else if ((value = header_value(line, "Content-Range:"))) {
         response->range_start = strtoull(value + strcspn(value, "0123456789"), nullptr, 10);
+    } else if ((value = header_value(line, "Location:")) && !response->location) {
+        response->location = url_resolve(exchange->request->url, value);
+    } else if ((value = header_value(line, "Link:"))) {
+        read_links(exchange, value);
     }
     return size;
 }
@@ -127,10 +167,39 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return exchange->sink_is_done || exchange->too_large ? 0 : size;
 }
 
-static int on_tick(void *context, curl_off_t, curl_off_t, curl_off_t, curl_off_t)
+static size_t on_upload(char *out, size_t one, size_t room, void *context)
 {
-    const struct exchange *exchange = context;
+    struct exchange *exchange = context;
+    struct stream *upload = exchange->request->upload;
+    struct slice *unsent = &exchange->unsent;
 
+    if (unsent->size == 0) {
+        chunk_release(take_pointer(unsent->chunk));
+        exchange->upload_state = upload->read(upload, &unsent->chunk, &exchange->upload_error);
+    }
+    exchange->last_heard = clock_now();
+    if (exchange->upload_state <= 0) {
+        exchange->stall_seconds *= PATIENCE_AFTER_SENDING;
+        return exchange->upload_state < 0 ? CURL_READFUNC_ABORT : 0;
+    }
+    if (unsent->size == 0)
+        *unsent = (struct slice){unsent->chunk, unsent->chunk->data, unsent->chunk->size};
+
+    size_t size = smaller(one * room, unsent->size);
+    memcpy(out, unsent->data, size);
+    unsent->data += size;
+    unsent->size -= size;
+    return size;
+}
+
+/* Over a slow link, one buffer of an upload takes longer than a stall. */
+static int on_tick(void *context, curl_off_t, curl_off_t, curl_off_t, curl_off_t sent)
+{
+    struct exchange *exchange = context;
+
+    if (sent != exchange->sent)
+        exchange->last_heard = clock_now();
+    exchange->sent = sent;
     return http_is_cancelled(exchange->request) ||
            clock_now() - exchange->last_heard > exchange->stall_seconds;
 }
@@ -188,6 +257,33 @@ static void add_header(struct exchange *exchange, const char *name, const char *
         exchange->headers = must_allocate(curl_slist_append(exchange->headers, line));
 }
 
+static void set_up_method(struct exchange *exchange)
+{
+    const struct http_request *request = exchange->request;
+    const struct buffer *body = request->body;
+    CURL *curl = exchange->curl;
+
+    if (equal(request->method, "HEAD")) {
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+        return;
+    }
+    add_header(exchange, "Content-Type",
+               request->content_type ? request->content_type : "application/octet-stream");
+    add_header(exchange, "Expect", ""); /* some proxies never answer it */
+    if (request->upload) {
+        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BUFFER);
+        curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_upload);
+        curl_easy_setopt(curl, CURLOPT_READDATA, exchange);
+    } else {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, body ? (long)body->size : 0L);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body ? body->data : "");
+    }
+    if (equal(request->method, "PUT"))
+        exchange->stall_seconds *= PATIENCE_AFTER_SENDING;
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+}
+
 static void set_up(struct exchange *exchange, const char *host)
 {
     const struct http_request *request = exchange->request;
@@ -195,6 +291,8 @@ static void set_up(struct exchange *exchange, const char *host)
 
     add_header(exchange, "Authorization", request->authorization);
     add_header(exchange, "Accept", request->accept);
+    if (request->method)
+        set_up_method(exchange);
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, exchange->headers);
     curl_easy_setopt(curl, CURLOPT_RANGE, request->range);
@@ -230,6 +328,8 @@ static int explain(const struct exchange *exchange, CURLcode code, const char *h
     curl_easy_getinfo(exchange->curl, CURLINFO_PRETRANSFER_TIME, &connected);
     if (http_is_cancelled(exchange->request))
         return fail(err, ECANCELED, "cancelled");
+    if (exchange->upload_state < 0)
+        return *err = exchange->upload_error, -1;
     if (exchange->too_large)
         return fail(err, EFBIG, "the answer from %s is larger than the limit of %s", host,
                     format_size(MAX_DOCUMENT).text);
@@ -279,7 +379,6 @@ int http_send(struct http_client *client, const struct http_request *request,
 {
     autofree char *host = url_host(request->url);
     curl_off_t retry_after = 0;
-    char *location = nullptr;
 
     http_response_clear(response);
     if (!*host || (!url_is_https(request->url) && strncasecmp(request->url, "http://", 7) != 0))
@@ -289,7 +388,7 @@ int http_send(struct http_client *client, const struct http_request *request,
         return fail(err, EINVAL, "the token for %s holds a line break", host);
 
     AUTO(exchange)
-    exchange = {request, response, take_handle(client), .last_heard = clock_now(),
+    exchange = {request, response, take_handle(client), .last_heard = clock_now(), .upload_state = 1,
                 .stall_seconds = settings_stall_seconds(client->settings)};
     set_up(&exchange, host);
     if (url_is_https(request->url))
@@ -297,9 +396,7 @@ int http_send(struct http_client *client, const struct http_request *request,
 
     CURLcode code = curl_easy_perform(exchange.curl);
     int result = code && !exchange.sink_is_done ? explain(&exchange, code, host, err) : 0;
-    curl_easy_getinfo(exchange.curl, CURLINFO_REDIRECT_URL, &location);
     curl_easy_getinfo(exchange.curl, CURLINFO_RETRY_AFTER, &retry_after);
-    response->location = location ? xstrdup(location) : nullptr;
     response->retry_after = (long)retry_after;
     return_handle(client, exchange.curl);
     return result;

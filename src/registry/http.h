@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "registry/settings.h"
+#include "stream/stream.h"
 
 /* Keeps connections open between requests. Several threads may use it. */
 struct http_client {
@@ -18,7 +19,8 @@ struct http_client {
 
 struct http_response {
     long status;
-    char *location;       /* of a redirect, absolute */
+    char *location;       /* of a redirect or an upload, absolute */
+    char *next_page;      /* from Link, absolute */
     char *challenge;      /* WWW-Authenticate; several are joined by commas */
     uint64_t range_start; /* of a 206 */
     long retry_after;     /* in seconds, or 0 */
@@ -35,6 +37,11 @@ struct http_request {
     bool (*sink)(void *context, const struct http_response *response, const uint8_t *data,
                  size_t size);
     void *context;
+
+    const char *method; /* Null for GET; any other but HEAD sends a body, which may be empty */
+    const char *content_type;
+    const struct buffer *body;
+    struct stream *upload; /* a body of unknown size; a request that has read from it is spent */
 };
 
 void http_client_init(struct http_client *client, const struct registry_settings *settings);
@@ -50,5 +57,7 @@ void http_response_clear(struct http_response *response);
 /* HOST[:PORT] of a URL, as libcurl reads it, without the scheme's usual port. "" if it has none. */
 char *url_host(const char *url);
 bool url_is_https(const char *url);
+/* Where `reference` leads from the page at `url`; null if nowhere. */
+char *url_resolve(const char *url, const char *reference);
 /* Appends NAME=VALUE to a query or a form, escaped, and after a '&' where one is due. */
 void url_add_parameter(struct buffer *query, const char *name, const char *value);

@@ -3,7 +3,11 @@ heavy_sources += files(
   'credentials.c',
   'download.c',
   'http.c',
+  'origins.c',
   'pull.c',
+  'push.c',
   'registry.c',
   'settings.c',
+  'tags.c',
+  'upload.c',
 )

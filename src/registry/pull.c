@@ -8,14 +8,7 @@
 #include "registry/download.h"
 #include "stream/digest.h"
 
-#define MANIFEST_TYPES OCI_INDEX ", " OCI_MANIFEST ", " DOCKER_INDEX ", " DOCKER_MANIFEST
-
-struct remote {
-    struct blob_source source;
-    struct registry registry;
-};
-
-static void remote_clear(struct remote *remote)
+void remote_clear(struct remote *remote)
 {
     registry_clear(&remote->registry);
 }
@@ -34,6 +27,13 @@ static struct stream *open_layer(struct blob_source *source, struct transfer *tr
                                  struct error *)
 {
     return stream_from_registry(&((struct remote *)source)->registry, transfer);
+}
+
+void remote_open(struct remote *remote, const struct registry_settings *settings,
+                 const char *address, const char *repository)
+{
+    remote->source = (struct blob_source){read_document, open_layer};
+    registry_open(&remote->registry, settings, address, repository);
 }
 
 static int pull_from(struct import *import, struct remote *remote, const struct reference *name,
@@ -67,12 +67,12 @@ int pull_image(struct import *import, const struct registry_settings *settings,
     settings_mirrors(settings, name->registry, &addresses);
     strlist_add(&addresses, name->registry);
     for (size_t i = 0; i < addresses.count; i++) {
-        AUTO(remote) remote = {{read_document, open_layer}};
+        AUTO(remote) remote = {};
 
         if (i > 0)
             from_mirror = *err;
         image_clear(image);
-        registry_open(&remote.registry, settings, addresses.items[i], name->repository);
+        remote_open(&remote, settings, addresses.items[i], name->repository);
         if (pull_from(import, &remote, name, image, digest, err) == 0)
             return 0;
         if (err->code == ENOSPC || err->code == EDQUOT)

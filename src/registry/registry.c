@@ -51,6 +51,7 @@ void registry_clear(struct registry *registry)
     free(registry->url);
     free(registry->other_url);
     free(registry->repository);
+    strlist_clear(&registry->scopes);
     free(registry->authorization);
     free(registry->credentials_problem);
 }
@@ -85,8 +86,14 @@ static int authorise(struct registry *registry, const char *header, struct error
         registry->credentials_problem = xstrdup(err->text);
     registry->credentials_known = true;
     challenge_parse(header ? header : "", &challenge);
+    for (size_t i = 0; i < registry->scopes.count; i++)
+        challenge_add_scope(&challenge, registry->scopes.items[i]);
+    if (is_empty(challenge.scope) && registry->repository) {
+        autofree char *scope = xasprintf("repository:%s:pull", registry->repository);
+        challenge_add_scope(&challenge, scope);
+    }
 
-    char *answer = challenge_answer(&challenge, &registry->credentials, registry->repository,
+    char *answer = challenge_answer(&challenge, &registry->credentials,
                                     !url_is_https(registry->url), &registry->http, err);
     if (!answer)
         return -1;
@@ -148,18 +155,33 @@ static int explain_status(struct registry *registry, const char *url,
     return denied && own ? explain_denial(registry, err) : -1;
 }
 
-/* A blob is checked by its digest wherever it comes from. A tag's manifest is not. */
-static bool may_follow(const struct registry *registry, const char *path, const char *url)
+/* A blob is checked by its digest wherever it comes from. A tag's manifest is not, and what is sent
+ * may be private. */
+static bool may_follow(const struct registry *registry, const char *path,
+                       const struct http_request *request, const char *url)
 {
-    return url_is_https(url) || !url_is_https(registry->url) || after_prefix(path, "blobs/");
+    return url_is_https(url) || !url_is_https(registry->url) ||
+           (after_prefix(path, "blobs/") && (!request->method || equal(request->method, "HEAD")));
+}
+
+static char *url_of(const struct registry *registry, const char *path)
+{
+    if (after_prefix(path, "http://") || url_is_https(path))
+        return xstrdup(path);
+    return registry->repository
+               ? xasprintf("%s/v2/%s/%s", registry->url, registry->repository, path)
+               : xasprintf("%s/v2/", registry->url);
+}
+
+static bool is_success(const struct http_request *request, long status)
+{
+    return request->method ? status / 100 == 2 : status == 200 || status == 206;
 }
 
 static int follow(struct registry *registry, const char *path, struct http_request request,
                   struct attempts *attempts, struct http_response *response, struct error *err)
 {
-    autofree char *url = registry->repository
-                             ? xasprintf("%s/v2/%s/%s", registry->url, registry->repository, path)
-                             : xasprintf("%s/v2/", registry->url);
+    autofree char *url = url_of(registry, path);
     /* With many connections, a token that another thread just got may be the one that expires. */
     unsigned logins_left = 3;
 
@@ -167,29 +189,33 @@ static int follow(struct registry *registry, const char *path, struct http_reque
         bool own = is_own_url(registry, url);
         autofree char *authorization = own ? current_authorization(registry) : nullptr;
 
+        if (!may_follow(registry, path, &request, url))
+            return fail(err, EIO, "%s redirects to an address without TLS", registry->name);
         request.url = url;
         request.authorization = authorization;
         if (http_send(&registry->http, &request, response, err) < 0)
             return -1;
-        if (response->status == 200 || response->status == 206)
+        if (is_success(&request, response->status))
             break;
         if (own && response->status == 401 && logins_left-- > 0) {
             if (renew(registry, authorization, response->challenge, err) < 0)
                 return err->code == EACCES ? explain_denial(registry, err) : -1;
 
             autofree char *renewed = current_authorization(registry);
+            if (!equal(renewed, authorization) && request.upload)
+                return fail(err, EAGAIN, "%s asked for a new login during the upload",
+                            registry->name);
             if (!equal(renewed, authorization))
                 continue;
         }
-        if (response->status / 100 != 3 || !response->location)
+        if (response->status / 100 != 3 || !response->location || request.upload)
             return explain_status(registry, url, response, err);
-        if (++redirects > MAX_REDIRECTS || !may_follow(registry, path, response->location))
-            return fail(err, EIO, "%s redirects %s", registry->name,
-                        redirects > MAX_REDIRECTS ? "without end" : "to an address without TLS");
+        if (++redirects > MAX_REDIRECTS)
+            return fail(err, EIO, "%s redirects without end", registry->name);
         free(url);
         url = take_pointer(response->location);
     }
-    if (!is_own_url(registry, url))
+    if (!is_own_url(registry, url) && !request.method)
         attempts->shortcut = take_pointer(url);
     return 0;
 }
@@ -246,16 +272,24 @@ bool registry_should_retry(const struct registry *registry, const struct http_re
     return true;
 }
 
+int registry_send(struct registry *registry, const char *path, struct http_request request,
+                  struct http_response *response, struct error *err)
+{
+    AUTO(attempts) attempts = {};
+
+    while (registry_try(registry, path, request, &attempts, response, err) < 0)
+        if (!registry_should_retry(registry, &request, response, &attempts, err))
+            return -1;
+    return 0;
+}
+
 int registry_get(struct registry *registry, const char *path, const char *accept,
                  struct buffer *out, struct error *err)
 {
-    struct http_request request = {.accept = accept};
     AUTO(http_response) response = {};
-    AUTO(attempts) attempts = {};
 
-    while (registry_try(registry, path, request, &attempts, &response, err) < 0)
-        if (!registry_should_retry(registry, &request, &response, &attempts, err))
-            return -1;
+    if (registry_send(registry, path, (struct http_request){.accept = accept}, &response, err) < 0)
+        return -1;
     buffer_add(out, response.body.size ? response.body.data : "", response.body.size);
     return 0;
 }

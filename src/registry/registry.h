@@ -10,6 +10,7 @@ struct registry {
     char *url;        /* what stands before /v2/ */
     char *other_url;  /* the same with the other scheme, while that is still worth a try */
     char *repository; /* Null for a login */
+    struct strlist scopes; /* that every token is to cover, besides what the registry names */
     atomic_bool reached;
 
     pthread_mutex_t lock; /* for the rest */
@@ -31,8 +32,8 @@ struct attempts {
 };
 void attempts_clear(struct attempts *attempts);
 
-/* One try at a path below /v2/REPOSITORY/, which must end in 200 or 206. The request's `url` and
- * `authorization` are ours to set. */
+/* One try at a path below /v2/REPOSITORY/, or at a URL that the registry gave. A GET must end in 200
+ * or 206, and any other request in 2xx. Its `url` and `authorization` are ours to set. */
 int registry_try(struct registry *registry, const char *path, struct http_request request,
                  struct attempts *attempts, struct http_response *response, struct error *err);
 /* After a failed try: waits and returns true if another one is due. */
@@ -40,6 +41,9 @@ bool registry_should_retry(const struct registry *registry, const struct http_re
                            const struct http_response *response, struct attempts *attempts,
                            struct error *err);
 
+/* Tries as often as is due. The request has no `upload`. */
+int registry_send(struct registry *registry, const char *path, struct http_request request,
+                  struct http_response *response, struct error *err);
 /* Appends a small document to `out`, trying as often as is due. */
 int registry_get(struct registry *registry, const char *path, const char *accept,
                  struct buffer *out, struct error *err);

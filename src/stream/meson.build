@@ -1,5 +1,6 @@
 heavy_sources += files(
   'block_finder.c',
+  'compress.c',
   'crc.c',
   'decompress.c',
   'digest.c',

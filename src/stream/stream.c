@@ -207,6 +207,36 @@ struct stream *stream_put_back(struct chunk *first, struct stream *source)
     return &self->stream;
 }
 
+struct counter {
+    struct stream stream;
+    struct stream *source;
+    _Atomic uint64_t *count;
+};
+
+static int read_counter(struct stream *stream, struct chunk **chunk, struct error *err)
+{
+    struct counter *self = (struct counter *)stream;
+    int more = self->source->read(self->source, chunk, err);
+
+    if (more > 0)
+        *self->count += (*chunk)->size;
+    return more;
+}
+
+static void close_counter(struct stream *stream)
+{
+    stream_close(&((struct counter *)stream)->source);
+    free(stream);
+}
+
+struct stream *stream_with_count(struct stream *source, _Atomic uint64_t *count)
+{
+    struct counter *self = xmalloc(sizeof *self);
+
+    *self = (struct counter){{read_counter, close_counter}, source, count};
+    return &self->stream;
+}
+
 int stream_read_all(struct stream *stream, uint64_t limit, struct buffer *out, struct error *err)
 {
     struct chunk *chunk;

@@ -57,6 +57,8 @@ struct stream *stream_from_pipe(int fd);
 struct stream *stream_from_memory(const void *data, size_t size);
 /* Hands out `first` (it takes the reference; may be null), and then the rest of `source`. */
 struct stream *stream_put_back(struct chunk *first, struct stream *source);
+/* Passes `source` on, and adds the size of each chunk to *count. */
+struct stream *stream_with_count(struct stream *source, _Atomic uint64_t *count);
 
 /* Appends the rest of a stream to `out`, or drops it if `out` is null. Past `limit` is EFBIG. */
 int stream_read_all(struct stream *stream, uint64_t limit, struct buffer *out, struct error *err);

@@ -8,6 +8,9 @@ import subprocess
 from support.box import wait_until
 from support.images import digest_of
 
+PASSWORD = "pass:wörd"  # of the user "me"
+HTPASSWD = "me:$2b$04$.c6Ux12bE00RPyoQHQTXG.WXqAyW784YA/S2xLOzIw6e6dJX8uqrG\n"
+
 
 def free_port():
     with socket.socket() as probe:
@@ -21,9 +24,10 @@ def is_listening(port):
 
 
 class Registry:
-    """`settings` are added to its configuration; `http` to that section."""
+    """`settings` are added to its configuration; `http` to that section. It may run in the
+    Namespaces `holder`."""
 
-    def __init__(self, directory, http=None, **settings):
+    def __init__(self, directory, http=None, holder=None, **settings):
         self.root = directory / "docker/registry/v2"
         self.port = free_port()
         self.host = f"localhost:{self.port}"
@@ -41,8 +45,12 @@ class Registry:
             )
         )
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(["docker-registry", "serve", config], **quiet)
-        wait_until(lambda: is_listening(self.port), "the registry listens")
+        prefix = holder.prefix if holder else []
+        self.process = subprocess.Popen([*prefix, "docker-registry", "serve", config], **quiet)
+        wait_until(
+            lambda: holder.sh(f"ss -Hltn sport = {self.port}") if holder else is_listening(self.port),
+            "the registry listens",
+        )
 
     def __enter__(self):
         return self
@@ -70,6 +78,12 @@ class Registry:
             os.link(path, self.blob_path(digest))
         self.link(repository, f"_layers/sha256/{digest[7:]}", digest)
 
+    def manifest(self, name):
+        """What a tag stands for, or None."""
+        repository, _, tag = name.partition(":")
+        link = self.root / f"repositories/{repository}/_manifests/tags/{tag or 'latest'}/current/link"
+        return self.blob_path(link.read_text()).read_bytes() if link.exists() else None
+
     def add_manifest(self, name, manifest):
         """Returns the name to pull."""
         repository, _, tag = name.partition(":")
@@ -84,3 +98,27 @@ class Registry:
         for blob in [image.config, *image.layers]:
             self.add_blob(name.partition(":")[0], blob)
         return self.add_manifest(name, image.manifest)
+
+
+def make_certificate(directory):
+    """Returns the paths of a certificate for localhost, and of its key."""
+    directory.mkdir(parents=True, exist_ok=True)
+    subprocess.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        " -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem".split(),
+        cwd=directory,
+        capture_output=True,
+        check=True,
+    )
+    return directory / "cert.pem", directory / "key.pem"
+
+
+def private_registry(directory, holder=None):
+    """One with TLS and a password. Its certificate is the file `ca`."""
+    certificate, key = make_certificate(directory)
+    (directory / "htpasswd").write_text(HTPASSWD)
+    tls = {"tls": {"certificate": str(certificate), "key": str(key)}}
+    auth = {"htpasswd": {"realm": "test", "path": str(directory / "htpasswd")}}
+    registry = Registry(directory, tls, holder, auth=auth)
+    registry.ca = certificate
+    return registry

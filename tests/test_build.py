@@ -1,0 +1,257 @@
+"""gpubox build, with the real Buildah and runc, in namespaces that reach no registry but ours."""
+
+import json
+import os
+import signal
+import subprocess
+import uuid
+
+import pytest
+from support.box import BUILD, is_alive, wait_until
+from support.building import enter_builder, flattened, last_layer, loader_layer, saved
+from support.engines import Dockerd, make_gpu_host, need
+from support.hosts import TRIPLET, Host
+from support.images import Layer, shell_image
+from support.registry import PASSWORD, Registry, private_registry
+
+pytestmark = pytest.mark.full
+
+LIB = f"/usr/lib/{TRIPLET}"
+PEOPLE = (
+    Layer()
+    .file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n")
+    .file("etc/group", "root:x:0:\napp:x:1001:\n")
+    .file("etc/shadow", "root:*\n", 0o640, gid=42)
+    .dir("home")
+    .dir("home/app", uid=1000, gid=1001)
+)
+STAGES = """
+ARG BASE=nothing-by-this-name
+FROM ${BASE} AS maker
+ARG GREETING=hello
+RUN echo "$GREETING" > /made
+
+FROM never/needed AS other
+RUN false
+
+FROM $BASE
+ENV PLACE=/srv/app
+WORKDIR $PLACE
+COPY --chown=app:app data.txt .
+COPY --from=maker --chown=7:8 /made /made
+RUN mkdir out && chown app out && rm /bin/vi
+USER app
+RUN echo mine > out/mine
+CMD cat /made data.txt; stat -c '%n %u:%g' data.txt /made out/mine /etc/shadow; id -u; pwd
+"""
+STAGES_SAY = [
+    *["hi", "data", "data.txt 1000:1001", "/made 7:8", "out/mine 1000:1001", "/etc/shadow 0:42"],
+    *["1000", "/srv/app"],
+]
+
+
+@pytest.fixture
+def holder(namespaces):
+    need("buildah", "runc", "newuidmap")
+    return namespaces()
+
+
+def prepare(box, holder, **options):
+    enter_builder(box, holder, **options).load(shell_image(PEOPLE, Env=["PATH=/bin:/usr/bin"]))
+    return box
+
+
+@pytest.fixture
+def builder(box, holder):
+    return prepare(box, holder)
+
+
+def build(box, dockerfile, *options, name="built", **keywords):
+    box.write("context/Dockerfile", dockerfile)
+    return box("build", "-t", name, *options, "context", **keywords)
+
+
+def image_id(box, name):
+    return box.json("inspect", name)[0]["Id"]
+
+
+def test_stages_build_and_run_in_docker_with_the_right_owners(any_box, holder, scratch):
+    box = prepare(any_box, holder)
+    box.write("context/data.txt", "data\n")
+    with private_registry(scratch / "registry", holder) as registry:
+        name = f"{registry.host}/team/app:v1"
+        options = ["--build-arg", "BASE=test", "--build-arg", "GREETING"]
+        result = build(box, STAGES, *options, name=name, env={"GREETING": "hi"})
+        assert "Verdict:" in result.stdout and f"Tagged {name}" in result.stdout
+        assert box.sh("cat /made out/mine; ls /bin/vi || true", image=name) == "hi\nmine\n"
+
+        box.write(f".config/gpubox/certs.d/{registry.host}/ca.crt", registry.ca.read_text())
+        box("login", "-u", "me", "--password-stdin", registry.host, input=PASSWORD)
+        box("push", name)
+        holder.sh(f"install -D {registry.ca} /etc/docker/certs.d/{registry.host}/ca.crt")
+        with Dockerd(holder, scratch) as docker:
+            login = ["--config", box.home / ".docker"]
+            said = docker(*login, "run", "--rm", "--network=none", name).decode()
+            assert said.splitlines() == STAGES_SAY
+            assert json.loads(docker("inspect", name))[0]["Id"] == image_id(box, name)
+
+
+def test_without_a_range_what_needs_one_is_refused_and_the_rest_builds(box, holder):
+    prepare(box, holder, has_range=False).write("context/a", "a")
+    for lines, named in [
+        ("COPY --chown=app a /", "Dockerfile:2: COPY --chown=app"),
+        ("USER app\nRUN true", "Dockerfile:3: RUN as USER app"),
+        ("RUN chown app /root", "changes users or owners"),
+    ]:
+        error = build(box, f"FROM test\n{lines}", status=1).stderr
+        assert named in error and "/etc/subuid" in error
+    build(box, "FROM test\nCOPY --chown=0:0 a /home/app\nRUN echo x >> /etc/shadow\nUSER app")
+    tree = flattened(box, "built")
+    assert tree["etc/shadow"][1:4] == (0o640, 0, 42) and tree["home/app"][2:4] == (1000, 1001)
+    assert box.sh("cat /etc/shadow /home/app/a", image="built") == "root:*\nx\na"
+    box("verify")
+
+
+def test_a_base_is_downloaded_once_and_pushed_never(builder, holder, scratch):
+    with Registry(scratch / "registry", holder=holder) as registry:
+        image = shell_image(Layer().file("version", "1"))
+        base = registry.push(image, "base")
+        digest = builder("pull", base).stderr.split("Digest: ")[1].split()[0]
+        os.rename(registry.root, scratch / "away")
+        build(builder, f"FROM {base}@{digest}\nCOPY --from={base} /version /copy")
+        os.rename(scratch / "away", registry.root)
+        assert len(os.listdir(builder.store / "layers")) == 4  # busybox, PEOPLE, version, copy
+        assert builder("push", "built", f"{registry.host}/app").stderr.count("already there") == 2
+
+        registry.push(shell_image(Layer().file("version", "2")), "base")
+        for options, version in [([], "1"), (["--pull"], "2")]:
+            build(builder, f"FROM {base}\nRUN cp /version /seen", *options)
+            assert builder.sh("cat /seen", image="built") == version
+        build(builder, f"FROM {registry.push(image, 'missing-here')}")
+
+
+def test_the_cache_targets_and_prune(builder):
+    text = "FROM test AS first\nRUN head -c 9 /dev/urandom | md5sum > /r\nFROM First\nENV B=1"
+    assert "into the build cache" in build(builder, text).stderr
+    again = build(builder, text, "-q", name="again")
+    assert (again.stdout.strip(), again.stderr) == (image_id(builder, "built"), "")
+    build(builder, text, "--target", "first", name="first")
+    assert "B=1" not in saved(builder, "first")[0]["config"]["Env"]
+    assert flattened(builder, "first") == flattened(builder, "built")
+    build(builder, text, "--no-cache", name="fresh")
+    assert flattened(builder, "fresh")["r"] != flattened(builder, "built")["r"]
+
+    pruned = builder.json("prune", "--json")
+    assert "build cache" in pruned["removed"] and pruned["freed"] > 1e6
+    assert not os.listdir(builder.store / "build-cache")
+    build(builder, "FROM built\nRUN test -s /r", name="on-top")
+
+
+def test_secrets_and_ignored_files_stay_out(builder):
+    builder.write("token", "from-a-file")
+    builder.write("context/.env", "private")
+    builder.write("context/.dockerignore", "\ufeff.env\r\nDockerfile\r\n")
+    text = """FROM test
+        COPY . /src
+        RUN --mount=type=secret,id=a --mount=type=secret,id=b cat /run/secrets/* | wc -c > /n"""
+    secrets = ["--secret", "id=a,src=token", "--secret", "id=b,env=TOKEN"]
+    build(builder, text, *secrets, env={"TOKEN": "from-a-variable"})
+    assert builder.sh("cat /n; ls -A /src", image="built").split() == ["26", ".dockerignore"]
+    assert b"from-a-" not in builder("save", "built", text=False).stdout
+
+
+def test_a_dockerfile_as_users_save_it(builder):
+    text = """# escape=`
+
+        arg  NAME="te"  REST=st
+        from --platform=$BUILDPLATFORM ${UNSET:-$NAME}${REST} `
+          # a comment within
+          as Base
+        SHELL ["/bin/sh", "-ec"]
+        from never/needed
+        FROM base
+        run echo a `
+
+            b > /ab
+        FROM test
+        COPY --from=2 /ab /ab
+        RUN --mount=type=bind,from=BASE,target=/m ls /m/etc/shadow > /found
+        HEALTHCHECK CMD true"""
+    builder("build", "-t", "built", "-f", "-", ".", input="\ufeff" + text.replace("\n", "\r\n"))
+    assert builder.sh("cat /ab /found", image="built") == "a b\n/m/etc/shadow\n"
+    build(builder, "FROM built\nLABEL a=b", name="child")
+    assert saved(builder, "child")[0]["config"]["Healthcheck"]["Test"] == ["CMD-SHELL", "true"]
+
+
+def test_a_failed_or_interrupted_step_leaves_the_tag(builder):
+    build(builder, "FROM test\nENV A=1")
+    before, contents = image_id(builder, "built"), builder.contents()
+    error = build(builder, "FROM test\nRUN touch /a\nRUN echo broken; exit 3", status=1).stderr
+    assert "broken" in error and "exit status 3" in error and "no tag has moved" in error
+
+    marker = uuid.uuid4().hex
+    builder.write("context/Dockerfile", f"FROM test\nRUN echo started; sleep 99; : {marker}")
+    with builder.start("build", "-t", "built", "context") as process:
+        while process.stderr.readline() != "started\n":
+            assert process.poll() is None
+        process.send_signal(signal.SIGTERM)
+        assert "ended by signal 15" in process.communicate(timeout=30)[1]
+    wait_until(lambda: not is_alive(marker), "the step has ended")
+    assert image_id(builder, "built") == before
+    assert [path for path in builder.contents() if path not in contents and "cache" not in path] == []
+
+
+GPU_STEPS = f"""
+FROM gpu
+RUN test ! -e /dev/nvidiactl || (nvidia-smi; cd /dev; echo nvidia*; grep -q cuda /etc/ld.so.cache)
+RUN env | sort > /env
+RUN cp /new.so {LIB}/libtrap.so.1.0 && ldconfig && rm /var/cache/ldconfig/aux-cache
+RUN ln -sf libcuda.so.1 {LIB}/libcuda.so; find /etc -exec touch -h {{}} +
+USER app
+RUN test ! -e /dev/nvidiactl || head -c 4 {LIB}/libcuda.so.1 | tail -c 3
+"""
+
+
+def load_gpu_base(box):
+    own = Layer().dir("usr/bin").file("new.so", (BUILD / "tests/libtrap-mock.so").read_bytes())
+    own.file(f"{LIB[1:]}/libnvidia-ml.so", "the image's own").file("usr/bin/nvidia-smi", "too")
+    env = ["PATH=/bin:/sbin:/usr/bin", "NVIDIA_VISIBLE_DEVICES=all", "HOSTNAME=h"]
+    box.load(shell_image(PEOPLE, loader_layer(), own, Env=env), "plain")
+    build(box, "FROM plain\nRUN ldconfig -X", name="gpu")
+
+
+def test_steps_have_the_gpu_and_the_tree_is_that_of_a_build_with_none(any_box, holder, scratch):
+    box = prepare(any_box, holder)
+    make_gpu_host(holder, scratch / "host")
+    del box.env["GPUBOX_SYSROOT"]
+    load_gpu_base(box)
+    assert "nvidia-smi here" not in build(box, GPU_STEPS, name="without").stderr
+    log = build(box, GPU_STEPS, "--gpus", "device=1", name="with").stderr
+    assert "nvidia-smi here\nnvidia-uvm nvidia0 nvidiactl\n" in log and "ELF" in log
+    assert flattened(box, "with") == flattened(box, "without")
+    assert saved(box, "with")[0]["config"]["Env"] == saved(box, "without")[0]["config"]["Env"]
+    names = [member.name for layer in saved(box, "with")[1][5:] for member in layer]
+    assert [name for name in names if ".wh." in name] == ["var/cache/ldconfig/.wh.aux-cache"]
+
+
+def test_a_cache_with_a_folder_of_the_steps_own_loses_only_the_driver(builder, scratch):
+    Host(scratch / "host").install_mocks()
+    builder.env["GPUBOX_SYSROOT"] = str(scratch / "host")
+    load_gpu_base(builder)
+    text = f"FROM gpu\nRUN mkdir /own; cp {LIB}/libc.so.6 /own; ldconfig /own; ldconfig -p"
+    assert "libcuda.so.1" in build(builder, text, "--gpus", "all").stderr
+    listed = builder.sh("ldconfig -p; cat /var/cache/ldconfig/*", "--gpus=none", image="built", errors="replace")
+    assert "/own/libc.so.6" in listed and "cuda" not in listed
+    assert not [name for name in last_layer(builder, "built") if "cuda" in name]
+
+
+def test_a_killed_build_leaves_no_step_and_no_mount(any_box, holder):
+    box, marker = prepare(any_box, holder), uuid.uuid4().hex
+    box.write("context/Dockerfile", f"FROM test\nRUN echo started; sleep 99; : {marker}")
+    with box.start("build", "context", stderr=subprocess.STDOUT) as process:
+        while process.stdout.readline() != "started\n":
+            assert process.poll() is None
+        process.kill()
+    wait_until(lambda: not is_alive(marker), "the step has ended")
+    assert str(box.store) not in holder.sh("cat /proc/mounts")
+    build(box, "FROM test\nRUN true")
