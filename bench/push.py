@@ -6,7 +6,6 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import urllib.request
@@ -114,7 +113,3 @@ def against_rivals(directory: Path, runs: int) -> None:
                 report(kind.name, [push_once(engine, False)], ours)
     finally:
         shutil.rmtree(tar.parent)
-
-
-if __name__ == "__main__":
-    against_rivals(Path(sys.argv[1]), 3)

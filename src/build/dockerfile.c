@@ -278,12 +278,13 @@ const struct source *dockerfile_base(const struct dockerfile *file)
 static void format_source(const struct dockerfile *file, const struct source *source,
                           struct buffer *out)
 {
+    const char *name = source->stage == NO_STAGE ? nullptr : file->stages[source->stage].name;
     size_t number = 0;
 
     if (source->stage == NO_STAGE) {
         buffer_printf(out, "%s", source->image ? source->alias : "scratch");
-    } else if (file->stages[source->stage].name) {
-        buffer_printf(out, "%s", file->stages[source->stage].name);
+    } else if (name && (source->start == 0 || stage_named(file, name) == source->stage)) {
+        buffer_printf(out, "%s", name); /* only a FROM begins with its source */
     } else {
         for (size_t i = 0; i < source->stage; i++)
             number += file->stages[i].is_needed;

@@ -6,6 +6,9 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "build/changes.h"
+#include "build/dockerfile.h"
+#include "build/words.h"
 #include "gpu/request.h"
 #include "host/version.h"
 #include "registry/auth.h"
@@ -188,6 +191,105 @@ TEST(versions_compare_by_number)
     }
 }
 
+TEST(words_expand_as_in_a_shell)
+{
+    static const char *const cases[][2] = {
+        {"$A-${A}_$UNSET$", "a.b.c-a.b.c_$"},
+        {"${UNSET:-${EMPTY:-x}}${EMPTY-y}", "x"},
+        {"${A:+1}${EMPTY:+2}${EMPTY+3}${UNSET+4}", "13"},
+        {"${A#*.},${A##*.},${A%.*},${A%%.*}", "b.c,c,a.b,a"},
+        {"'$A b'\"$A \\$A \\n\"\\ c d", "$A ba.b.c $A \\n c"},
+        {"${UNSET:?why}${A/b/c}", "${UNSET:?why}${A/b/c}"},
+    };
+    AUTO(strlist) variables = {};
+
+    strlist_split(&variables, "A=a.b.c EMPTY=", " ");
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        autofree char *word = lexer_word(&(struct lexer){cases[i][0], &variables, '\\'});
+        assert_string_equal(word, cases[i][1]);
+    }
+}
+
+/* What Buildah would be given, with `prefix` before each image's name; or null. */
+static char *rewrite_dockerfile(const char *text, const char *prefix)
+{
+    AUTO(dockerfile) file = {};
+    struct buffer out = {};
+    struct error err;
+
+    if (dockerfile_parse(text, &(struct dockerfile_wish){"file"}, &file, &err) < 0)
+        return nullptr;
+    for (size_t i = 0; i < file.source_count; i++)
+        if (dockerfile_needs(&file, &file.sources[i]))
+            file.sources[i].alias = xasprintf("%s%s", prefix, file.sources[i].image);
+    dockerfile_format(&file, &out);
+    return buffer_take(&out);
+}
+
+TEST(a_dockerfile_keeps_its_lines_and_its_heredocs)
+{
+    autofree char *text = rewrite_dockerfile("FROM unused\n"
+                                             "from node as node\n"
+                                             "RUN python3 <<-'END' \\\n && true\n"
+                                             "from torch import nn\n# kept\n\tEND\n"
+                                             "FROM scratch\n"
+                                             "RUN echo '<<NOT' $((1 << 2))\n"
+                                             "FROM node\n"
+                                             "ARG TOOLS=uv\n"
+                                             "COPY --link --from=$TOOLS:1 --from=2 a b\n",
+                                             "+");
+
+    assert_string_equal(text, "\nFROM +node as node\n"
+                              "RUN python3 <<-'END'  && true\n"
+                              "from torch import nn\n# kept\n\tEND\n\n"
+                              "FROM scratch\n"
+                              "RUN echo '<<NOT' $((1 << 2))\n"
+                              "FROM node\n"
+                              "ARG TOOLS=uv\n"
+                              "COPY --link --from=+uv:1 --from=1 a b\n");
+}
+
+TEST(a_rewritten_dockerfile_needs_all_of_its_stages)
+{
+    uint64_t seed = 8;
+    int accepted = 0;
+
+    for (int round = 0; round < 5000; round++) {
+        autofree char *body = babble(&seed,
+                                     "FROM a\n|FROM b AS a\n|FROM $X AS B\n|FROM \\\n b\n|\n|# c\n|"
+                                     "COPY --from=0 x y\n|COPY --from=b x y\n|COPY --from=1 x y\n|"
+                                     "RUN --mount=ro,from=a,dst=/ x\n|RUN <<E\nFROM z\nE\n",
+                                     10);
+        autofree char *text = xasprintf("ARG X=c\nFROM scratch\n%s", body);
+        autofree char *once = rewrite_dockerfile(text, "i/");
+        autofree char *twice = once ? rewrite_dockerfile(once, "") : nullptr;
+
+        if (once) /* a stage's number may have become its name, which is as long */
+            assert_int_equal(strlen(once), twice ? strlen(twice) : 0);
+        accepted += once != nullptr;
+    }
+    assert_in_range(accepted, 1000, 4999);
+}
+
+TEST(any_text_is_a_dockerfile_and_a_change_or_is_refused)
+{
+    uint64_t seed = 9;
+
+    for (int round = 0; round < 20000; round++) {
+        autofree char *text =
+            babble(&seed,
+                   "FROM |FROM a\n|ARG |ENV |COPY |RUN |USER |VOLUME |EXPOSE |CMD |--from=|--mount=|"
+                   "--|from=|$|${|}|:-|##|%|a|=|,|0| |\"|'|\\|\n|<<|[|]|AS",
+                   14);
+        autofree char *rewritten = rewrite_dockerfile(text, "");
+        autojson json_object *settings = json_object_new_object();
+        struct error err = {};
+
+        assert_true(!rewritten || strstr(rewritten, "FROM "));
+        assert_true(apply_change(settings, text, &err) == 0 || err.code == EINVAL);
+    }
+}
+
 int main()
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +301,10 @@ int main()
         cmocka_unit_test(accepted_ports_are_in_range),
         cmocka_unit_test(a_device_list_means_the_same_with_and_without_quotes),
         cmocka_unit_test(versions_compare_by_number),
+        cmocka_unit_test(words_expand_as_in_a_shell),
+        cmocka_unit_test(a_dockerfile_keeps_its_lines_and_its_heredocs),
+        cmocka_unit_test(a_rewritten_dockerfile_needs_all_of_its_stages),
+        cmocka_unit_test(any_text_is_a_dockerfile_and_a_change_or_is_refused),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
