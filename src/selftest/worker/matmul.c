@@ -16,6 +16,7 @@
 
 /* The CPU would take seconds over the GPU's matrices. Each doubling takes eight times as long. */
 constexpr uint64_t CPU_FIRST_SIDE = 256;
+constexpr uint64_t CPU_THREADED_SIDE = 1024; /* below which starting threads takes the time */
 constexpr uint64_t CPU_LAST_SIDE = 2048;
 constexpr double CPU_ENOUGH_SECONDS = 0.01;
 constexpr int CPU_SAMPLES = 16;
@@ -33,7 +34,8 @@ struct cpu_result {
     bool is_right;
 };
 
-static sgemm *find_blas(char **path)
+/* Raises `side` for one that has threads. */
+static sgemm *find_blas(char **path, uint64_t *side)
 {
     static const char *const names[] = {"cblas_sgemm", "scipy_cblas_sgemm64_", "cblas_sgemm64_",
                                         "scipy_cblas_sgemm"};
@@ -41,7 +43,9 @@ static sgemm *find_blas(char **path)
     void *library = library_find(FAST_BLAS, path, &ignored);
     sgemm *function = nullptr;
 
-    if (!library)
+    if (library)
+        *side = CPU_THREADED_SIDE;
+    else
         library = library_find("libblas.so.3", path, &ignored);
     for (size_t i = 0; library && !function && i < LENGTH(names); i++)
         function = dlsym(library, names[i]);
@@ -99,12 +103,14 @@ static const struct cpu_result *measure_cpu(bool is_plain)
     if (result.n)
         return &result;
 
-    sgemm *blas = is_plain ? nullptr : find_blas(&result.library);
-    result.is_right = true;
-    do {
-        result.n = result.n ? 2 * result.n : CPU_FIRST_SIDE;
+    result = (struct cpu_result){CPU_FIRST_SIDE, .is_right = true};
+
+    sgemm *blas = is_plain ? nullptr : find_blas(&result.library, &result.n);
+    time_cpu(blas, &result);
+    while (result.n < CPU_LAST_SIDE && result.seconds < CPU_ENOUGH_SECONDS) {
+        result.n *= 2;
         time_cpu(blas, &result);
-    } while (result.n < CPU_LAST_SIDE && result.seconds < CPU_ENOUGH_SECONDS);
+    }
     return &result;
 }
 
