@@ -46,6 +46,19 @@ bool was_found(const struct report *report, const char *id)
     return false;
 }
 
+bool would_find(struct exam *exam, const char *id)
+{
+    struct report *report = &exam->report;
+
+    report->layer = -1;
+    for (size_t i = 0; i < LENGTH(rules) && !was_found(report, id); i++) {
+        report->layer += !rules[i].try;
+        if (rules[i].try && rules[i].is_symptom && equal(report->id = rules[i].name, id))
+            rules[i].try(exam, report);
+    }
+    return was_found(report, id);
+}
+
 void because_of_log(struct exam *exam, const char *text)
 {
     const char *last = nullptr;

@@ -36,6 +36,8 @@ const char *layer_state(struct exam *exam, enum host_layer layer);
 
 /* Whether a rule that came earlier has found something. */
 bool was_found(const struct report *report, const char *id);
+/* The same, but a symptom that an error has hidden is tried now. */
+bool would_find(struct exam *exam, const char *id);
 /* Adds the last line of the kernel's log that holds `text`, if there is one, as evidence. */
 void because_of_log(struct exam *exam, const char *text);
 /* The module of the free driver that holds a card, or null. */

@@ -129,18 +129,21 @@ static int record_command(struct plan *plan, const struct step *step, json_objec
 static int run_command(struct plan *plan, const struct step *step, struct error *err)
 {
     json_object *change = nullptr, *made;
+    struct error ignored;
 
     if (records(plan) && record_command(plan, step, &change, err) < 0)
         return -1;
-    if (!plan->sysroot &&
-        (step->kind == STEP_RETRACT ? transaction_retract(plan, step, err)
-                                    : command_run(plan, step->command, step->asks, err)) < 0)
-        return -1;
-    if (change) {
-        if (file_state_read(&plan->exam.host, step->path, &made, err) < 0)
-            return -1;
+
+    int result = plan->sysroot                ? 0
+                 : step->kind == STEP_RETRACT ? transaction_retract(plan, step, err)
+                                              : command_run(plan, step->command, step->asks, err);
+    /* Also after a failure, or undo would take a file that the user puts there for ours. */
+    if (change && file_state_read(&plan->exam.host, step->path, &made, &ignored) == 0) {
         json_object_object_add(change, "after", made);
+        save(plan, &ignored);
     }
+    if (result < 0)
+        return -1;
     journal_note(&plan->journal.done, say(&plan->exam, "%s %s", step->topic, step->command));
     return save(plan, err);
 }

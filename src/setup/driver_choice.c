@@ -1,103 +1,10 @@
 /* Which driver is a host to have, and from where? */
-#include <limits.h>
-
 #include "doctor/modules.h"
 #include "host/version.h"
 #include "setup/packages.h"
 #include "setup/repositories.h"
 #include "setup/setup.h"
 #include "setup/transaction.h"
-
-#define ANY UINT_MAX
-#define DEBIANS(module) "nvidia-driver# " module " libcuda1 nvidia-smi nvidia-persistenced"
-#define FUSIONS(suffix) "akmod-nvidia" suffix " xorg-x11-drv-nvidia" suffix "-cuda"
-
-/* The distributions' own drivers; the first that serves is taken. A '#' is where a name differs
- * on a machine with no desktop. RPM Fusion's packages choose their flavour by the cards. */
-static const struct offer {
-    enum family family;
-    unsigned first_release, last_release;
-    unsigned branch;
-    const char *open, *closed; /* null if it has no such module */
-    bool follows_newest;       /* it has that branch or a later one */
-} offers[] = {
-    /* The open module of 535 refuses GeForce cards. */
-    {DEBIAN, 12, 12, 535, nullptr, DEBIANS("nvidia-kernel-dkms")},
-    {DEBIAN, 12, 12, 470, nullptr,
-     "nvidia-tesla-470-driver# nvidia-tesla-470-kernel-dkms libnvidia-tesla-470-cuda1 "
-     "nvidia-tesla-470-smi nvidia-persistenced"},
-    {DEBIAN, 13, 13, 550, DEBIANS("nvidia-open-kernel-dkms"), DEBIANS("nvidia-kernel-dkms")},
-    {UBUNTU, 2204, ANY, 580, "nvidia-driver-580#-open", "nvidia-driver-580#"},
-    {UBUNTU, 2204, 2204, 470, nullptr, "nvidia-driver-470#"},
-    {FEDORA, 41, 43, 580, FUSIONS(""), FUSIONS("")},
-    {FEDORA, 44, 99, 595, FUSIONS(""), nullptr, true},
-    {FEDORA, 44, 99, 580, nullptr, FUSIONS("-580xx")},
-    {FEDORA, 41, 99, 470, nullptr, FUSIONS("-470xx")},
-};
-
-static bool take_offer(struct setup *setup, const struct offer *offer)
-{
-    const struct driver_need *need = &setup->need;
-    unsigned branch = offer->follows_newest && need->first_branch > offer->branch
-                          ? need->first_branch
-                          : offer->branch;
-    bool is_open = offer->open && driver_need_allows_open(need);
-    const char *packages = is_open ? offer->open : offer->closed;
-
-    if (!packages || !driver_need_is_met(need, branch, is_open))
-        return false;
-
-    const char *mark = strchr(packages, '#');
-    if (mark)
-        packages = say(setup->exam, "%.*s%s%s", (int)(mark - packages), packages,
-                       setup->has_desktop && !setup->has_fabric ? ""
-                       : offer->family == UBUNTU                ? "-server"
-                                                                : "-libs",
-                       mark + 1);
-    setup->driver = (struct driver_choice){FROM_DISTRIBUTION, branch, is_open, packages};
-    return true;
-}
-
-static bool take_own(struct setup *setup)
-{
-    unsigned release = distribution_release(setup->plan);
-
-    if (release == 0 && setup->exam->distribution->family == UBUNTU)
-        release = ANY;
-    for (const struct offer *offer = offers; offer < offers + LENGTH(offers); offer++)
-        if (offer->family == setup->exam->distribution->family && release >= offer->first_release &&
-            release <= offer->last_release && take_offer(setup, offer))
-            return true;
-    return false;
-}
-
-static bool take_nvidias(struct setup *setup)
-{
-    const struct nvidia_repository *repository = nvidia_repository_of(setup->plan);
-    const struct driver_need *need = &setup->need;
-    bool is_open = driver_need_allows_open(need);
-
-    if (!repository || !repository->first_branch)
-        return false;
-
-    unsigned branch = need->first_branch > repository->first_branch ? need->first_branch
-                                                                    : repository->first_branch;
-    if (!driver_need_is_met(need, branch, is_open))
-        return false;
-    setup->driver = (struct driver_choice){FROM_NVIDIA, branch, is_open,
-                                           is_open ? "nvidia-open" : "cuda-drivers"};
-    return true;
-}
-
-/* Debian has no fabric manager and no NCCL, and no distribution has Blackwell's subnet manager. */
-static bool prefers_nvidias(struct setup *setup)
-{
-    bool is_debian = setup->exam->distribution->family == DEBIAN;
-
-    return has_nvidias_drivers(setup->plan) ||
-           (setup->has_fabric && (is_debian || setup->need.newest_sm >= FIRST_OPEN_ONLY_SM)) ||
-           (is_debian && !debians_toolkit_serves(setup));
-}
 
 static const char *dpkg_driver(struct plan *plan, enum origin *origin)
 {
@@ -176,39 +83,53 @@ static void add_cuda_need(struct setup *setup)
         need->first_branch = branch;
 }
 
-static bool serves_a_card(struct setup *setup)
+/* A driver that serves some cards is not given up for an old one, which often only drives a
+ * screen, unless the user names that card. */
+static void narrow_to_served(struct setup *setup)
 {
     struct exam *exam = setup->exam;
+    bool is_possible = driver_need_can_be_met(&setup->need);
+    struct driver_need need = {};
+    const struct card *left_out = nullptr;
+    AUTO(strlist) served = {};
 
+    if (*setup->wish.gpus || (is_possible && (!setup->need.last_branch ||
+                                              setup->driver.branch <= setup->need.last_branch)))
+        return;
     FOR_EACH_CARD (card) {
         struct driver_need own = {};
 
         driver_need_add(&own, card->sm);
-        if (driver_need_is_met(&own, setup->driver.branch, setup->driver.is_open))
-            return true;
+        if (!is_served(setup, card))
+            continue;
+        if (!driver_need_is_met(&own, setup->driver.branch, setup->driver.is_open)) {
+            left_out = card;
+            continue;
+        }
+        driver_need_add(&need, card->sm);
+        strlist_add(&served, card->address);
     }
-    return false;
+    if (!left_out || served.count == 0)
+        return;
+    plan_note(setup->plan, "The driver does not serve %s, and stays for the other GPUs. %s.",
+              left_out->name,
+              is_possible ? "For an older one that serves them all, name each with --gpu ADDRESS"
+                          : "No driver can serve them all");
+    setup->need = need, setup->wish.gpus = joined(exam, &served);
 }
 
-static void refuse_mixture(struct setup *setup, bool is_installed)
+static void refuse_mixture(struct setup *setup)
 {
     const struct driver_need *need = &setup->need;
-    const char *cause =
-        say(setup->exam,
-            "%s GPUs need the closed module of branch %u or earlier, and %s GPUs %s %u or later",
-            generation_of(need->oldest_sm)->name, need->last_branch,
-            generation_of(need->newest_sm)->name,
-            need->newest_sm >= FIRST_OPEN_ONLY_SM ? "the open module of" : "branch",
-            generation_of(need->newest_sm)->first_branch);
+    const struct generation *newest = generation_of(need->newest_sm);
 
-    if (is_installed && !setup->wish.cuda && serves_a_card(setup))
-        plan_note(setup->plan, "No driver can serve all the GPUs, so the present one stays: %s.",
-                  cause);
-    else
-        plan_refuse(setup->plan,
-                    "no driver can serve all the GPUs: %s. Move one to another machine, "
-                    "or name those to serve with --gpu ADDRESS",
-                    cause);
+    plan_refuse(setup->plan,
+                "no driver can serve all the GPUs: %s GPUs need the closed module of branch %u or "
+                "earlier, and %s GPUs %s %u or later. Move one to another machine, or name those "
+                "to serve with --gpu ADDRESS",
+                generation_of(need->oldest_sm)->name, need->last_branch, newest->name,
+                need->newest_sm >= FIRST_OPEN_ONLY_SM ? "the open module of" : "branch",
+                newest->first_branch);
 }
 
 /* Whether a plan was stopped while it installed the driver that is there. */
@@ -259,12 +180,13 @@ static void make_room(struct setup *setup, unsigned old_branch)
 
 void choose_driver(struct setup *setup)
 {
-    struct exam *exam = setup->exam;
     bool is_installed = read_installed(setup);
     struct driver_choice old = setup->driver;
 
+    if (is_installed)
+        narrow_to_served(setup);
     if (!driver_need_can_be_met(&setup->need)) {
-        refuse_mixture(setup, is_installed);
+        refuse_mixture(setup);
         return;
     }
     add_cuda_need(setup);
@@ -274,26 +196,6 @@ void choose_driver(struct setup *setup)
         is_half_installed(setup->plan) && old.origin != FROM_RUNFILE && (serves || !is_installed);
     if (serves && !carries_on)
         return;
-    FOR_EACH_CARD (card)
-        if (!card->sm && is_served(setup, card) && setup->need.first_branch < USUAL_BRANCH)
-            setup->need.first_branch = USUAL_BRANCH;
-    if (prefers_nvidias(setup)
-            ? take_nvidias(setup) || (!has_nvidias_drivers(setup->plan) && take_own(setup))
-            : take_own(setup) || take_nvidias(setup)) {
-        if (!carries_on)
-            make_room(setup, old.branch);
-        return;
-    }
-
-    const struct driver_need *need = &setup->need;
-    plan_refuse(
-        setup->plan,
-        "gpubox knows no package for %s of the driver that this machine needs: "
-        "branch %u or %s, with the %s module. Install that from NVIDIA, and run setup again",
-        *os_release(exam, "ID")
-            ? say(exam, "%s %u", *os_release(exam, "ID"), distribution_release(setup->plan))
-            : "this distribution",
-        need->last_branch ? need->last_branch : need->first_branch,
-        need->last_branch ? "an earlier one that serves it" : "later",
-        driver_need_allows_open(need) ? "open" : "closed");
+    if (find_offer(setup) && !carries_on)
+        make_room(setup, old.branch);
 }

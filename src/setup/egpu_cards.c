@@ -10,7 +10,9 @@ const struct card *choose_card(struct plan *plan, const char *address, bool must
     struct exam *exam = &plan->exam;
     const struct card *chosen = nullptr;
 
-    FOR_EACH_CARD (card) {
+    for (size_t i = 0; i < exam->card_count; i++) {
+        const struct card *card = &exam->cards[i];
+
         if (address ? !equal(card->address, address) : !route_of(exam, card).is_external)
             continue;
         if (chosen && must_be)

@@ -105,8 +105,8 @@ void plan_eject(struct plan *plan, const char *address)
     const char *users = name_users(exam, card, !can_stop);
     if (users)
         plan_refuse(plan,
-                    "%s is in use by %s; end those, or log out if they are the desktop, and "
-                    "try again",
+                    "%s is in use by %s; end those, or stop the display manager if they are the "
+                    "desktop, and try again",
                     card->name, users);
     else if (exam->is_stuck || is_one_of(card->holder, "vfio-pci"))
         plan_refuse(plan,

@@ -31,7 +31,7 @@ static void plan_settings(struct plan *plan, const struct card *card)
     autojson json_object *settings = json_object_new_object();
 
     json_set_flag(settings, "display", card);
-    if (card) {
+    if (card && card->gpu) {
         bool is_external = route_of(exam, card).is_external, has_twin = false;
 
         FOR_EACH_CARD (other)

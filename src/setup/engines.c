@@ -156,7 +156,7 @@ static void plan_cdi(struct setup *setup)
     struct plan *plan = setup->plan;
     struct exam *exam = setup->exam;
 
-    if (!was_found(&exam->report, "cdi-missing") && !plan_resumes(plan, "podman") &&
+    if (!would_find(exam, "cdi-missing") && !plan_resumes(plan, "podman") &&
         (exam->is_loaded || !program_path(exam, "podman") ||
          program_path(exam, "nvidia-cdi-hook") || line_with(names_in(exam, "/etc/cdi"), "nvidia")))
         return;

@@ -98,7 +98,7 @@ void plan_free_cards(struct setup *setup)
     setup->is_held_back |= free_driver || other;
     if (!has_module)
         return;
-    if (free_driver && (exam->gpus.count == 0 || driver_need_can_be_met(&setup->need))) {
+    if (free_driver) {
         plan_about(plan, "free-card",
                    "Keep %s from the cards, so that NVIDIA's driver can have them", free_driver);
         plan_blacklist(setup, free_driver);
@@ -111,6 +111,7 @@ void plan_free_cards(struct setup *setup)
 
     const char *block =
         was_found(&exam->report, "module-blocked") ? module_block(exam, &module) : nullptr;
+    setup->is_held_back |= block && !exam->is_loaded;
     if (block && *block == '/') {
         plan_about(plan, "free-card", "Let the module %s load", module);
         changes |= plan_prime(plan) || plan_comments(plan, block, strstr(block, ": ") + 2);

@@ -4,6 +4,7 @@ heavy_sources += files(
   'command.c',
   'driver.c',
   'driver_choice.c',
+  'driver_offers.c',
   'egpu_cards.c',
   'egpu_display.c',
   'egpu_eject.c',

@@ -69,7 +69,7 @@ static struct step *add(struct plan *plan, enum step_kind kind, const char *acti
                     "and RHEL; 'gpubox doctor' gives the commands for this machine");
     if (!*words || plan_has_printed(plan, command))
         return &plan->unneeded;
-    prepare_apt(plan, kind == STEP_INSTALL);
+    prepare_apt(plan, kind == STEP_INSTALL && *words != '/');
 
     struct step *step = plan_add(plan, kind);
     step->command = command, step->packages = split(&plan->exam, names, " ");

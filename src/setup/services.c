@@ -12,7 +12,7 @@
 static bool is_called_for(struct setup *setup, const char *topic, const char *findings)
 {
     FOR_EACH (id, split(setup->exam, findings, " "))
-        if (was_found(&setup->exam->report, id))
+        if (would_find(setup->exam, id))
             return true;
     return plan_resumes(setup->plan, topic);
 }
@@ -70,7 +70,11 @@ static void plan_persistence(struct setup *setup)
     } else if (setup->driver.packages || (plan_resumes(plan, "persistence") && !is_ubuntus) ||
                (unit && strstr(unit, "WantedBy=") && !unit_is_settled(plan, PERSISTENCE) &&
                 !find_process(exam, "nvidia-persistenced", &process))) {
+        size_t first = plan->count;
+
         plan_service(plan, PERSISTENCE, !setup->is_held_back);
+        for (size_t i = first; i < plan->count; i++) /* the GPUs work without it */
+            plan->steps[i].may_fail = true;
     }
 }
 

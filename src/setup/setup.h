@@ -60,6 +60,8 @@ void plan_extras(struct setup *setup);
 bool is_served(const struct setup *setup, const struct card *card);
 bool wants_extra(const struct setup *setup, const char *name);
 bool has_module_builder(struct exam *exam);
+/* Sets `driver` to the best packages that meet `need`, or refuses the plan. */
+bool find_offer(struct setup *setup);
 /* Whether Debian's own toolkit serves all that was asked for, so that NVIDIA's is not needed. */
 bool debians_toolkit_serves(struct setup *setup);
 /* Installs what builds modules for the running kernel, the next one and later ones. */

@@ -4,18 +4,13 @@
 #include "setup/file_state.h"
 #include "setup/packages.h"
 
-#define FOR_EACH_CHANGE(name)                                                                      \
-    for (size_t left = json_length(plan->journal.changes); left > 0; left = 0)                     \
-        for (json_object * (name);                                                                 \
-             left > 0 && ((name) = json_object_array_get_idx(plan->journal.changes, --left));)
-
 /* A unit or a setting may have gone by other means, which is no reason to stop. */
 static void undo_commands(struct plan *plan, bool refreshes)
 {
     AUTO(strlist) seen = {};
 
-    FOR_EACH_CHANGE(change)
-    {
+    for (size_t i = json_length(plan->journal.changes); i-- > 0;) {
+        json_object *change = json_object_array_get_idx(plan->journal.changes, i);
         const char *command = json_get_string(change, "undo");
 
         if (!command || json_get_flag(change, "is_refresh") != refreshes ||
@@ -66,8 +61,9 @@ void plan_undo(struct plan *plan, bool restarts_engines)
     plan_about(plan, "commands", "Stop what gpubox started");
     undo_commands(plan, false);
     plan_about(plan, "files", "Put back the files that gpubox changed");
-    FOR_EACH_CHANGE(change)
-    {
+    for (size_t i = json_length(plan->journal.changes); i-- > 0;) {
+        json_object *change = json_object_array_get_idx(plan->journal.changes, i);
+
         if (json_get_string(change, "path"))
             undo_file(plan, change, states);
         if (json_get_string(change, "topic"))

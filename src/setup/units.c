@@ -73,8 +73,7 @@ bool systemd_runs(struct plan *plan)
 
 bool has_systemd(struct plan *plan)
 {
-    return systemd_runs(plan) || program_path(&plan->exam, "systemctl") ||
-           exists(&plan->exam, UNIT_FOLDER);
+    return systemd_runs(plan) || program_path(&plan->exam, "systemctl");
 }
 
 const char *unit_text(struct plan *plan, const char *name)
