@@ -135,7 +135,7 @@ def test_dnf_installs_and_takes_back_what_nothing_else_needs(make_debian):
     listing = "rpm -qa --qf '%{NAME}\\n' | sort"
     apply = "gpubox setup --apply --yes --with openmpi"
 
-    assert "no NVIDIA GPU" in debian.sh(apply, status=1)
+    assert "leave the chroot" in debian.sh(apply, status=1)  # by the doctor, which comes last
     assert debian.sh(listing).split() == ["hwloc", "openmpi", "openmpi-devel"]
     assert debian.sh("bash -lc 'echo $PATH'").startswith("/usr/lib64/openmpi/bin:")
     assert json.loads(debian.sh("gpubox setup --json --with openmpi"))["steps"] == []
