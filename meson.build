@@ -115,7 +115,7 @@ executable(
 )
 executable(
   'gpubox-tools',
-  gpubox_tools_sources + files('src/cli/selftest_text.c'),
+  gpubox_tools_sources,
   c_args: '-DTOOLS_PROGRAM',
   dependencies: heavy,
   install: true,

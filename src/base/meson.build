@@ -12,6 +12,7 @@ core_sources += files(
   'remove.c',
   'strlist.c',
   'text.c',
+  'title.c',
   'toml.c',
   'tree.c',
 )

@@ -186,6 +186,22 @@ void close_other_fds(const int *keep, size_t keep_count)
     }
 }
 
+int parse_signal(const char *text)
+{
+    autofree char *lower = lower_case(xstrdup(text ? text : ""));
+    const char *name = after_prefix(lower, "sig") ? lower + strlen("sig") : lower;
+    const char *offset = after_prefix(name, "rtmin+");
+    uint64_t number;
+
+    if (parse_number(offset ? offset : lower, (uint64_t)(SIGRTMAX - (offset ? SIGRTMIN : 0)),
+                     &number))
+        return (int)number + (offset ? SIGRTMIN : 0);
+    for (int known = 1; known < SIGRTMIN; known++)
+        if (sigabbrev_np(known) && strcasecmp(sigabbrev_np(known), name) == 0)
+            return known;
+    return 0;
+}
+
 void reset_signals()
 {
     sigset_t none;

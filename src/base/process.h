@@ -37,6 +37,8 @@ int process_bequeath(unsigned capability);
 bool process_fork_background(const int *keep, size_t keep_count);
 /* Closes every descriptor above 2 that is not in `keep`. */
 void close_other_fds(const int *keep, size_t keep_count);
+/* Takes TERM, sigterm, RTMIN+3 or 15. 0 for null or anything else. */
+int parse_signal(const char *text);
 /* Leaves no signal ignored or blocked. */
 void reset_signals();
 /* Points 0, 1 and 2 at /dev/null, so that whoever reads our output does not wait for us. */

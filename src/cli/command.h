@@ -8,6 +8,7 @@
 #include "base/strlist.h"
 
 constexpr int EXIT_USAGE = 2;
+constexpr int EXIT_NOT_STARTED = 125;
 
 #define ANY_NUMBER SIZE_MAX
 

@@ -49,8 +49,10 @@ static int show_usage(const struct arguments *args, struct error *err)
         {"layers", "Images", usage.layers},
         {"containers", "Containers", usage.containers},
         {"volumes", "Volumes", usage.volumes},
+        {"caches", "Caches", usage.caches},
         {"unused", "Unused ('gpubox prune' frees it)", usage.unused},
-        {"total", "Total", usage.layers + usage.containers + usage.volumes + usage.unused},
+        {"total", "Total",
+         usage.layers + usage.containers + usage.volumes + usage.caches + usage.unused},
     };
     json_set_string(report, "store", listing.store.path);
     json_object_object_add(report, "images", json_object_new_array());

@@ -14,6 +14,7 @@
 #include "store/names.h"
 #include "store/one_file.h"
 #include "store/platform.h"
+#include "store/shared.h"
 
 void held_image_unlock(struct held_image *held)
 {
@@ -107,6 +108,24 @@ static int hold_stored(const struct store *store, const struct image_wish *wish,
     return 0;
 }
 
+/* ENOENT if it is not there either; the error then stays that of the user's own store. */
+static int hold_shared(const struct store *store, const struct image_wish *wish,
+                       struct held_image *held, struct error *err)
+{
+    AUTO(store) shared = {};
+    struct error ignored;
+
+    if (wish->must_be_own || !shared_store_open(&shared) ||
+        image_find(&shared, wish->name, &held->image, &ignored) < 0 ||
+        check_platform(wish, held->image.summary, &ignored) < 0 ||
+        shared_open_files(&shared, store, &held->image, &held->files, &held->folders, err) < 0 ||
+        (held->lock = store_lock(store, LOCK_SH, err)) < 0) {
+        held_image_clear(held);
+        return -1;
+    }
+    return 0;
+}
+
 static int name_unpacked(const char *path, struct reference *name, struct error *err)
 {
     autoclose int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -136,7 +155,8 @@ int hold_image(const struct store *store, const struct image_wish *wish, struct 
 
     autofree char *name = xstrdup(is_file ? reference_short(&unpacked).text : wish->name);
     while (!always) {
-        if (hold_stored(store, wish, name, held, err) == 0)
+        if (hold_stored(store, wish, name, held, err) == 0 ||
+            (err->code == ENOENT && !is_file && hold_shared(store, wish, held, err) == 0))
             return 0;
         if (err->code != ENOENT || (!is_file && equal(wish->pull, "never")))
             return -1;

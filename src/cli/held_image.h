@@ -9,12 +9,13 @@ struct image_wish {
     bool quiet;
     bool is_common;          /* many processes want it at once, and only one is to fetch it */
     bool takes_any_platform; /* without a word */
+    bool must_be_own;        /* one of the shared store will not do */
 };
 
 struct held_image {
     struct image image;
     struct image_files files;
-    struct strlist folders; /* of its layers, below the store, the lowest first */
+    struct strlist folders; /* of its layers, from the store, the lowest first */
     int lock;               /* the store's, unless 0; whoever refers to the image closes it */
     bool was_pulled;
 };

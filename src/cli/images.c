@@ -7,6 +7,8 @@
 #include "cli/listing.h"
 #include "cli/output.h"
 
+constexpr int COLUMNS = 5;
+
 static time_t created(const struct image *image)
 {
     const char *text = json_get_string(image->summary, "created");
@@ -60,30 +62,47 @@ static bool add_rows(struct strlist *cells, const struct image *image,
     return any || !pattern;
 }
 
+static void add_images(const struct arguments *args, const struct listing *listing, bool is_shared,
+                       struct strlist *cells, json_object *report)
+{
+    for (size_t i = 0; i < listing->images.count; i++) {
+        const struct image *image = &listing->images.items[i];
+        size_t first = cells->count;
+
+        if (!add_rows(cells, image, &listing->names,
+                      args->operands.count ? args->operands.items[0] : nullptr))
+            continue;
+        for (size_t last = first + COLUMNS - 1; is_shared && last < cells->count; last += COLUMNS) {
+            autofree char *size = cells->items[last];
+            cells->items[last] = xasprintf("%s (shared)", size);
+        }
+
+        json_object *description = listing_describe_image(listing, image);
+        json_set_flag(description, "Shared", is_shared);
+        json_object_array_add(report, description);
+        if (option_is_set(args, "quiet") && !is_shared) /* ids are for `rmi` and the like */
+            printf("%.*s\n", SHORT_ID, image->id.hex);
+    }
+}
+
 static int list_images(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
     AUTO(listing) listing = {};
+    AUTO(listing) shared = {};
     AUTO(strlist) cells = {};
 
-    if (listing_open(&listing, 0, err) < 0)
+    if (listing_open(&listing, 0, err) < 0 || listing_open_shared(&shared, err) < 0)
         return -1;
     strlist_split(&cells, "REPOSITORY,TAG,IMAGE ID,CREATED,SIZE", ",");
-    for (size_t i = 0; i < listing.images.count; i++) {
-        const struct image *image = &listing.images.items[i];
-        if (!add_rows(&cells, image, &listing.names,
-                      args->operands.count ? args->operands.items[0] : nullptr))
-            continue;
-        json_object_array_add(report, listing_describe_image(&listing, image));
-        if (option_is_set(args, "quiet"))
-            printf("%.*s\n", SHORT_ID, image->id.hex);
-    }
+    add_images(args, &listing, false, &cells, report);
+    add_images(args, &shared, true, &cells, report);
     if (option_is_set(args, "quiet"))
         return 0;
     if (option_is_set(args, "json"))
         print_json(report);
     else
-        print_table(&cells, 5);
+        print_table(&cells, COLUMNS);
     return 0;
 }
 

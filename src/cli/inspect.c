@@ -33,11 +33,14 @@ static int inspect(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
     AUTO(listing) listing = {};
+    AUTO(listing) shared = {};
 
-    if (listing_open(&listing, 0, err) < 0)
+    if (listing_open(&listing, 0, err) < 0 || listing_open_shared(&shared, err) < 0)
         return -1;
     for (size_t i = 0; i < args->operands.count; i++) {
         json_object *description = describe(&listing, args->operands.items[i], err);
+        if (!description && err->code == ENOENT && shared.store.path)
+            description = describe(&shared, args->operands.items[i], err);
         if (!description)
             return -1;
         json_object_array_add(report, description);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "store/shared.h"
 
 int listing_open(struct listing *listing, int lock, struct error *err)
 {
@@ -13,6 +14,15 @@ int listing_open(struct listing *listing, int lock, struct error *err)
         name_list_read(&listing->store, &listing->names, err) < 0)
         return -1;
     return container_list_read(&listing->store, &listing->containers, err);
+}
+
+int listing_open_shared(struct listing *listing, struct error *err)
+{
+    if (!shared_store_open(&listing->store))
+        return 0;
+    if (image_list_read(&listing->store, &listing->images, err) < 0)
+        return -1;
+    return name_list_read(&listing->store, &listing->names, err);
 }
 
 void listing_unlock(struct listing *listing)
@@ -57,7 +67,7 @@ json_object *listing_describe_image(const struct listing *listing, const struct 
     return out;
 }
 
-struct label format_age(time_t then)
+struct label format_duration(time_t age)
 {
     static const struct {
         const char *name;
@@ -65,11 +75,19 @@ struct label format_age(time_t then)
     } units[] = {{"years", 365 * 86400L}, {"months", 30 * 86400L}, {"weeks", 7 * 86400L},
                  {"days", 86400},         {"hours", 3600},         {"minutes", 60},
                  {"seconds", 1}};
-    long age = time(nullptr) - then;
-    struct label label = {"just now"};
+    struct label label = {"1 second"};
 
     for (size_t i = LENGTH(units); i-- > 0 && age >= 2 * units[i].seconds;)
-        snprintf(label.text, sizeof label.text, "%ld %s ago", age / units[i].seconds,
-                 units[i].name);
-    return then > 0 ? label : (struct label){"unknown"};
+        snprintf(label.text, sizeof label.text, "%ld %s", age / units[i].seconds, units[i].name);
+    return age > 0 ? label : (struct label){"Less than a second"};
+}
+
+struct label format_age(time_t then)
+{
+    struct label label = {"unknown"};
+
+    if (then > 0)
+        snprintf(label.text, sizeof label.text, "%.27s ago",
+                 format_duration(time(nullptr) - then).text);
+    return label;
 }

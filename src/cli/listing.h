@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/text.h"
-#include "store/container.h"
+#include "store/container_list.h"
 #include "store/names.h"
 
 /* Everything that refers to something else in a store. */
@@ -18,11 +18,14 @@ struct listing {
 
 /* `lock` is 0, LOCK_SH or LOCK_EX. */
 int listing_open(struct listing *listing, int lock, struct error *err);
+/* The same for the shared store. It stays empty if there is none. */
+int listing_open_shared(struct listing *listing, struct error *err);
 void listing_unlock(struct listing *listing);
 void listing_clear(struct listing *listing);
 
 /* An image with the keys of `docker inspect`, but for those that only its config has. */
 json_object *listing_describe_image(const struct listing *listing, const struct image *image);
 
-/* "3 weeks ago" */
+/* "3 weeks", and "3 weeks ago" */
+struct label format_duration(time_t age);
 struct label format_age(time_t then);

@@ -13,7 +13,6 @@
 #include "cli/other_names.h"
 #include "cli/output.h"
 
-constexpr int EXIT_NOT_STARTED = 125;
 constexpr int MANY_FILES = 1 << 20;
 
 struct entry {
@@ -52,7 +51,7 @@ static void print_overview(FILE *out)
           out);
     for (size_t i = 0; i < LENGTH(entries); i++) {
         if (entries[i].name)
-            fprintf(out, "  %-14s%s\n", name_of(&entries[i]), entries[i].summary);
+            fprintf(out, "  %-16s%s\n", name_of(&entries[i]), entries[i].summary);
         else
             fprintf(out, "\n%s:\n", entries[i].summary);
     }
@@ -129,8 +128,8 @@ static int run_entry(const struct entry *entry, char **words)
 
     if (err.code == ERROR_USAGE)
         print_notice("%s\nSee 'gpubox %s --help'.", err.text, name_of(entry));
-    else if (err.code != ERROR_REPORTED)
-        print_notice("%s", err.text);
+    else
+        print_error(&err);
     if (command->runs_command)
         return EXIT_NOT_STARTED;
     return err.code == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
@@ -162,7 +161,7 @@ static int dispatch(char **words)
         if (length > 0)
             return entry->command ? run_entry(entry, words + length) : hand_over(words);
         if (entry->name && after_prefix(name_of(entry), start))
-            buffer_printf(&choices, "\n  %-14s%s", name_of(entry), entry->summary);
+            buffer_printf(&choices, "\n  %-16s%s", name_of(entry), entry->summary);
     }
     if (choices.size == 0) {
         print_notice("unknown command '%s'\nSee 'gpubox --help'.", first);

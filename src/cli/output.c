@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "cli/command.h"
 
 void print_notice(const char *format, ...)
 {
@@ -17,6 +18,12 @@ void print_notice(const char *format, ...)
     va_end(args);
     fflush(stdout);
     fprintf(stderr, "gpubox: %s\n", make_printable(message));
+}
+
+void print_error(const struct error *err)
+{
+    if (err->code != ERROR_REPORTED)
+        print_notice("%s", err->text);
 }
 
 /* The length of the UTF-8 character at `text`, or 0. */
@@ -53,12 +60,14 @@ void print_table(const struct strlist *cells, size_t columns)
     for (size_t i = 0; i < cells->count; i++)
         if (strlen(cells->items[i]) > widths[i % columns])
             widths[i % columns] = strlen(cells->items[i]);
-    for (size_t i = 0; i < cells->count; i++) {
+    for (size_t i = 0, gap = 0; i < cells->count; i++) {
         autofree char *cell = make_printable(xstrdup(cells->items[i]));
+
+        if (*cell) /* no line ends in spaces */
+            printf("%*s%s", (int)gap, "", cell);
+        gap = (*cell ? 0 : gap) + widths[i % columns] - strlen(cell) + 3;
         if (i % columns == columns - 1)
-            puts(cell);
-        else
-            printf("%-*s   ", (int)widths[i % columns], cell);
+            gap = 0, putchar('\n');
     }
 }
 

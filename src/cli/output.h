@@ -7,6 +7,8 @@
 
 /* Prints "gpubox: <message>" on stderr, with control characters made harmless. */
 void print_notice(const char *format, ...) PRINTF_LIKE(1);
+/* The same for an error, unless its cause has been printed already. */
+void print_error(const struct error *err);
 void print_json(json_object *object);
 /* Prints `cells` row by row, in columns as wide as their widest cell. */
 void print_table(const struct strlist *cells, size_t columns);

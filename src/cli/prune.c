@@ -4,9 +4,11 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "build/buildah.h"
 #include "cli/command.h"
 #include "cli/listing.h"
 #include "cli/output.h"
+#include "sandbox/service.h"
 #include "store/collect.h"
 #include "store/usage.h"
 
@@ -14,10 +16,11 @@ static int prune_containers(struct listing *listing, struct strlist *removed, st
 {
     for (size_t i = 0; i < listing->containers.count; i++) {
         const struct container *container = &listing->containers.items[i];
-        if (container->running)
+        if (container->running || service_is_due(container))
             continue;
         if (container_remove(&listing->store, container, err) < 0)
             return -1;
+        service_remove(container);
         strlist_adopt(removed, xasprintf("container %s", container_name(container)));
     }
     container_list_clear(&listing->containers);
@@ -63,6 +66,7 @@ static int collect(const struct arguments *args, struct listing *listing, struct
     const struct image_list *images = &listing->images;
 
     if (collect_abandoned(&listing->store, err) < 0 || collect_drafts(&listing->store, err) < 0 ||
+        (option_is_set(args, "all") && collect_caches(&listing->store, err) < 0) ||
         (option_is_set(args, "containers") && prune_containers(listing, removed, err) < 0) ||
         (option_is_set(args, "volumes") && prune_volumes(listing, removed, err) < 0))
         return -1;
@@ -84,9 +88,15 @@ static int prune(const struct arguments *args, struct error *err)
     if (listing_open(&listing, LOCK_EX, err) < 0 || collect(args, &listing, &removed, err) < 0)
         return -1;
     listing_unlock(&listing);
-    process_override_own_modes();
 
-    uint64_t freed = usage_of_trash(&listing.store);
+    uint64_t freed = 0;
+    int had_cache = build_cache_remove(&listing.store, &freed, err);
+    if (had_cache < 0)
+        return -1;
+    if (had_cache)
+        strlist_add(&removed, "build cache");
+    process_override_own_modes();
+    freed += usage_of(&listing.store, "trash");
     if (store_empty_trash(&listing.store, err) < 0)
         return -1;
     json_set_strings(report, "removed", &removed);
@@ -103,13 +113,13 @@ static int prune(const struct arguments *args, struct error *err)
 
 const struct command prune_command = {
     .description = "By itself it frees only what can be had again: layers that no image has, what\n"
-                   "interrupted pulls left, and pulled images that no longer have a tag. An image\n"
-                   "that a container uses always stays.\n",
+                   "interrupted pulls left, the cache of builds, and pulled images that no longer\n"
+                   "have a tag. An image that a container uses always stays.\n",
     .examples = "gpubox prune\n"
                 "gpubox prune --all --containers\n",
     .options =
         (const struct option_spec[]){
-            {"all", 'a', nullptr, "Also remove images that have a tag"},
+            {"all", 'a', nullptr, "Also remove images that have a tag, and the caches"},
             {"local", 0, nullptr, "Also remove images that did not come from a registry"},
             {"containers", 0, nullptr, "Also remove stopped containers, and what they wrote"},
             {"volumes", 0, nullptr, "Also remove volumes that no container uses"},

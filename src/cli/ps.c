@@ -1,3 +1,4 @@
+#include <regex.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -10,82 +11,187 @@ constexpr int COMMAND_WIDTH = 24;
 
 static json_object *describe(const struct store *store, const struct container *container)
 {
-    json_object *out = json_object_new_object(), *settings = container->settings;
+    static const char *const copied[] = {"image", "command", "created", "started",
+                                         "ports", "labels",  "volumes", "restart"};
     autofree char *files = xasprintf("%s/" CONTAINERS "/%s/upper", store->path, container->id.hex);
+    json_object *out = json_object_new_object();
 
     json_set_string(out, "id", container->id.hex);
     json_set_string(out, "name", container_name(container));
-    json_set_string(out, "image", json_get_string(settings, "image"));
-    json_object_object_add(out, "command",
-                           json_object_get(json_get(settings, "command", json_type_array)));
-    json_set_int(out, "created", json_get_int(settings, "created", 0));
+    for (size_t i = 0; i < LENGTH(copied); i++)
+        json_object_object_add(
+            out, copied[i],
+            json_object_get(json_object_object_get(container->settings, copied[i])));
     json_set_flag(out, "running", container->running);
+    json_set_flag(out, "waiting", container->is_waiting);
     if (!container->running && container->exit_status >= 0)
         json_set_int(out, "exitStatus", container->exit_status);
     json_set_string(out, "files", files);
     return out;
 }
 
-static void add_row(struct strlist *cells, const struct container *container)
+static char *format_status(const struct container *container)
+{
+    time_t started = json_get_int(container->settings, "started", 0);
+
+    if (container->running)
+        return xasprintf("Up %s%s", format_duration(started ? time(nullptr) - started : 0).text,
+                         container->is_waiting ? " (waiting for a GPU)" : "");
+    return xasprintf("Exited (%d)%s%s", container_exit_status(container),
+                     container->ended ? " " : "",
+                     container->ended ? format_age(container->ended).text : "");
+}
+
+static void add_row(struct strlist *cells, const struct container *container, bool is_whole)
 {
     const char *image = json_get_string(container->settings, "image");
     AUTO(strlist) words = {};
+    AUTO(strlist) ports = {};
 
     json_get_strings(container->settings, "command", &words);
+    if (container->running)
+        json_get_strings(container->settings, "ports", &ports);
 
     autofree char *command = strlist_join(&words, " ");
     size_t shown = strcspn(command, "\n\t");
-    strlist_adopt(cells, xstrndup(container->id.hex, SHORT_ID));
+    if (!is_whole && shown > COMMAND_WIDTH)
+        shown = COMMAND_WIDTH;
+    strlist_adopt(cells,
+                  xstrndup(container->id.hex, is_whole ? sizeof container->id.hex : SHORT_ID));
     strlist_add(cells, image ? image : "unknown");
-    strlist_adopt(cells, xasprintf("\"%.*s%s\"", shown < COMMAND_WIDTH ? (int)shown : COMMAND_WIDTH,
-                                   command, shown > COMMAND_WIDTH || command[shown] ? "..." : ""));
+    strlist_adopt(cells, xasprintf("\"%.*s%s\"", (int)shown, command, command[shown] ? "..." : ""));
     strlist_add(cells, format_age(json_get_int(container->settings, "created", 0)).text);
-    if (container->running || container->exit_status < 0)
-        strlist_add(cells, container->running ? "Up" : "Killed");
-    else
-        strlist_adopt(cells, xasprintf("Exited (%d)", container->exit_status));
+    strlist_adopt(cells, format_status(container));
+    strlist_adopt(cells, strlist_join(&ports, ", "));
     strlist_add(cells, container_name(container));
+}
+
+static bool matches_pattern(const char *pattern, const char *text)
+{
+    regex_t compiled;
+
+    if (regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+
+    bool matches = regexec(&compiled, text, 0, nullptr, 0) == 0;
+    regfree(&compiled);
+    return matches;
+}
+
+static bool passes(const struct container *container, const char *filter)
+{
+    autofree char *key = xstrdup(filter);
+    char *value = key;
+    const char *image = json_get_string(container->settings, "image");
+
+    strsep(&value, "=");
+    if (equal(key, "name"))
+        return matches_pattern(value, container_name(container));
+    if (equal(key, "id"))
+        return after_prefix(container->id.hex, value);
+    if (equal(key, "status"))
+        return equal(value, container->running ? "running" : "exited");
+    if (equal(key, "exited"))
+        return !container->running &&
+               strtol(value, nullptr, 10) == container_exit_status(container);
+    if (equal(key, "ancestor"))
+        return image && after_prefix(image, value) && strchr(":@", image[strlen(value)]);
+
+    const char *label = json_get_string(json_get(container->settings, "labels", json_type_object),
+                                        strsep(&value, "="));
+    return label && (!value || equal(label, value));
+}
+
+/* As in Docker, filters with one key are alternatives, but for labels. */
+static bool passes_all(const struct container *container, const struct strlist *filters)
+{
+    for (size_t i = 0; i < filters->count; i++) {
+        const char *filter = filters->items[i];
+        bool any = passes(container, filter);
+
+        for (size_t j = 0; j < filters->count && !any && !after_prefix(filter, "label="); j++)
+            any = strncmp(filter, filters->items[j], strcspn(filter, "=") + 1) == 0 &&
+                  passes(container, filters->items[j]);
+        if (!any)
+            return false;
+    }
+    return true;
+}
+
+/* Returns 1 if they can ask for a container that has stopped. */
+static int check_filters(const struct strlist *filters, struct error *err)
+{
+    int wants_all = 0;
+
+    for (size_t i = 0; i < filters->count; i++) {
+        autofree char *key = xstrndup(filters->items[i], strcspn(filters->items[i], "="));
+
+        if (equal(key, filters->items[i]) ||
+            !is_one_of(key, "name id status exited ancestor label"))
+            return fail_usage(err,
+                              "--filter %s: expected name, id, status, exited, ancestor or "
+                              "label, and =VALUE",
+                              filters->items[i]);
+        wants_all |= equal(key, "status");
+    }
+    return wants_all;
 }
 
 static int list_containers(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
     bool quiet = option_is_set(args, "quiet"), json = option_is_set(args, "json");
+    bool is_whole = option_is_set(args, "no-trunc"), only_latest = option_is_set(args, "latest");
     AUTO(store) store = {};
     AUTO(container_list) containers = {};
+    AUTO(strlist) filters = {};
     AUTO(strlist) cells = {};
 
-    if (store_open(&store, err) < 0 || container_list_read(&store, &containers, err) < 0)
+    option_values(args, "filter", &filters);
+
+    int all = check_filters(&filters, err);
+    if (all < 0 || store_open(&store, err) < 0)
         return -1;
-    strlist_split(&cells, "CONTAINER ID,IMAGE,COMMAND,CREATED,STATUS,NAMES", ",");
+    all |= option_is_set(args, "all") || only_latest;
+    if ((all ? container_list_read : container_list_running)(&store, &containers, err) < 0)
+        return -1;
+    strlist_split(&cells, "CONTAINER ID,IMAGE,COMMAND,CREATED,STATUS,PORTS,NAMES", ",");
     for (size_t i = 0; i < containers.count; i++) {
         const struct container *container = &containers.items[i];
 
-        if (container_is_abandoned(container) ||
-            !(container->running || option_is_set(args, "all")))
+        if (container_is_abandoned(container) || !(container->running || all) ||
+            !passes_all(container, &filters))
             continue;
         if (quiet)
-            printf("%.*s\n", SHORT_ID, container->id.hex);
+            printf("%.*s\n", is_whole ? (int)sizeof container->id.hex : SHORT_ID,
+                   container->id.hex);
         else if (json)
             json_object_array_add(report, describe(&store, container));
         else
-            add_row(&cells, container);
+            add_row(&cells, container, is_whole);
+        if (only_latest)
+            break;
     }
     if (json && !quiet)
         print_json(report);
     else if (!quiet)
-        print_table(&cells, 6);
+        print_table(&cells, 7);
     return 0;
 }
 
 const struct command ps_command = {
     .description = "With --json, \"files\" is the directory that holds what a container wrote.\n",
-    .examples = "gpubox ps -a\n",
+    .examples = "gpubox ps -a\n"
+                "gpubox ps -q --filter status=exited --filter label=project=vision\n",
     .options =
         (const struct option_spec[]){
             {"all", 'a', nullptr, "Also list those that have stopped"},
             {"quiet", 'q', nullptr, "Print only the ids"},
+            {"filter", 'f', "KEY=VALUE", "Choose by name, id, status, exited, ancestor or label"},
+            {"latest", 'l', nullptr, "List only the newest, running or not"},
+            {"no-trunc", 0, nullptr, "Shorten nothing"},
             JSON_OPTION,
+            {"format", 0, "TEMPLATE", "pipe --json through jq", .refused = true},
             {},
         },
     .run = list_containers,

@@ -11,26 +11,20 @@
 #include "sandbox/user.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#define NO_CGROUPS "gpubox makes no cgroup; put 'systemd-run --user --scope -p LIMIT' before it"
 #define NO_PRIVILEGE "a container never has more rights than its caller; --device gives it a device"
 
 constexpr int MAX_IMAGE_VOLUMES = 1024;
 
 const struct option_spec run_options[] = {
-    {"gpus", 0, "WHICH",
-     "all (the default), none, a count, or device=0,1 by index, UUID, PCI address or MIG id"},
+    GPU_OPTIONS,
+    {"detach", 'd', nullptr, "Run it in the background, and print its id"},
     {"rm", 0, nullptr, "Remove the container, and what it wrote, when it ends"},
     {"name", 0, "NAME", "Name the container"},
-    {"interactive", 'i', nullptr, "Pass stdin on"},
-    {"tty", 't', nullptr, "Give the container a terminal"},
+    PROCESS_OPTIONS,
     {"volume", 'v', "FROM:TO[:ro]", "Mount a path of the host, or a named volume"},
     {"mount", 0, "KEY=VALUE,...",
      "The same, with type=bind|volume|tmpfs, source, target, readonly"},
     {"tmpfs", 0, "PATH[:OPTIONS]", "Mount an empty directory that lives in memory"},
-    {"env", 'e', "NAME[=VALUE]", "Set a variable; with no value, to the one it has here"},
-    {"env-file", 0, "FILE", "Set the variables in a file"},
-    {"workdir", 'w', "PATH", "The working directory"},
-    {"user", 'u', "USER[:GROUP]", "Whom you appear as inside"},
     {"entrypoint", 0, "PROGRAM", "Replace the image's entrypoint"},
     {"network", 0, "MODE", "private (the default), host or none", "net"},
     {"publish", 'p', "HOST:INSIDE", "Publish a port; 127.0.0.1:8888:8888 keeps it off the LAN"},
@@ -38,10 +32,18 @@ const struct option_spec run_options[] = {
     {"add-host", 0, "NAME:ADDRESS", "Add a line to /etc/hosts"},
     {"read-only", 0, nullptr, "Make the image's files read-only"},
     {"device", 0, "PATH[:INSIDE]", "Give the container a device"},
+    {"memory", 'm', "SIZE", "Limit its memory"},
+    {"cpus", 0, "COUNT", "Limit its CPU time, to that of so many cores"},
     {"shm-size", 0, "SIZE", "The size of /dev/shm; by default half of the RAM"},
     {"ulimit", 0, "NAME=SOFT[:HARD]", "Set a resource limit"},
     {"ipc", 0, "MODE", "private (the default) or host"},
     {"pid", 0, "MODE", "private (the default) or host"},
+    {"restart", 0, "POLICY",
+     "With -d: no (the default), always, unless-stopped or on-failure[:COUNT]"},
+    {"stop-signal", 0, "SIGNAL", "How 'stop' asks it to end"},
+    {"stop-timeout", 0, "SECONDS", "How long 'stop' then waits"},
+    {"log-opt", 0, "max-size=SIZE", "Keep this much of a detached container's log, not 64m"},
+    {"label", 'l', "KEY=VALUE", "Mark it, for 'ps --filter'"},
     {"as-rank", 0, nullptr,
      "Be a rank of a parallel job, whatever the launcher says; =false for never"},
     {"distributed", 0, nullptr, "Set RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"},
@@ -50,10 +52,6 @@ const struct option_spec run_options[] = {
     {"quiet", 'q', nullptr, "Show no progress while pulling"},
     {"init", 0, nullptr, "Run an init process, as is the case anyway"},
     {"runtime", 0, "NAME", "nvidia changes nothing: containers get the GPUs anyway"},
-    {"detach", 'd', nullptr, "run it under nohup, tmux or systemd-run", .refused = true},
-    {"restart", 0, "POLICY", "run it as a systemd user service", .refused = true},
-    {"memory", 'm', "SIZE", NO_CGROUPS, .refused = true},
-    {"cpus", 0, "COUNT", NO_CGROUPS, .refused = true},
     {"cpuset-cpus", 0, "LIST", "put 'taskset -c LIST' before gpubox", .refused = true},
     {"privileged", 0, nullptr, NO_PRIVILEGE, .refused = true},
     {"cap-add", 0, "NAME", NO_PRIVILEGE, .refused = true},
@@ -61,7 +59,6 @@ const struct option_spec run_options[] = {
      "a container's capabilities reach only its own namespaces; -u drops them", .refused = true},
     {"dns", 0, "ADDRESS", "mount a file of your own with -v FILE:/etc/resolv.conf",
      .refused = true},
-    {"label", 'l', "KEY=VALUE", "tell containers apart by --name", .refused = true},
     {"security-opt", 0, "OPTION", NO_PRIVILEGE, .refused = true},
     {"group-add", 0, "GROUP", "a container has your own groups already", .refused = true},
     {"publish-all", 'P', nullptr, "name each port with -p", .refused = true},
@@ -115,6 +112,43 @@ static int read_shm_size(struct sandbox *sandbox, const char *text, struct error
                                                 : fail(err, EINVAL, "expected a size such as 8g");
 }
 
+static int read_memory(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    return parse_size(text, &sandbox->memory) && (!sandbox->memory || sandbox->memory >= 6 << 20)
+               ? 0
+               : fail(err, EINVAL, "expected a size such as 8g, and at least 6m");
+}
+
+static int read_cpus(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    char *end;
+    double count = strtod(text, &end);
+
+    if (end == text || *end || !(count == 0 || (count >= 0.01 && count <= 65536)))
+        return fail(err, EINVAL, "expected a number such as 1.5, and at least 0.01");
+    sandbox->cpu_quota = (uint64_t)(count * CPU_PERIOD + 0.5);
+    return 0;
+}
+
+static int read_gpu_memory(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    return parse_size(text, &sandbox->gpu_memory) &&
+                   (!sandbox->gpu_memory || sandbox->gpu_memory >= 1 << 20)
+               ? 0
+               : fail(err, EINVAL, "expected a size such as 8G");
+}
+
+static int read_gpu_share(struct sandbox *sandbox, const char *text, struct error *err)
+{
+    autofree char *digits = xstrndup(text, strlen(text) - ends_with(text, "%"));
+    uint64_t percent;
+
+    if (!parse_number(digits, 100, &percent) || percent == 0)
+        return fail(err, EINVAL, "expected a share from 1%% to 100%%");
+    sandbox->gpu_share = percent == 100 ? 0 : (unsigned)percent;
+    return 0;
+}
+
 static int read_hostname(struct sandbox *sandbox, const char *text, struct error *err)
 {
     if (!*text || strlen(text) > HOST_NAME_MAX || strpbrk(text, " \t\r\n#"))
@@ -156,6 +190,10 @@ int read_run_options(const struct arguments *args, struct sandbox *sandbox, stru
         {"ipc", read_ipc},
         {"pid", read_pid},
         {"shm-size", read_shm_size},
+        {"memory", read_memory},
+        {"cpus", read_cpus},
+        {"gpu-memory", read_gpu_memory},
+        {"gpu-share", read_gpu_share},
         {"hostname", read_hostname},
         {"workdir", read_workdir},
         {"runtime", read_runtime},
@@ -231,6 +269,13 @@ void read_image_variables(json_object *config, struct sandbox *sandbox)
     pass_proxies(sandbox);
 }
 
+int read_variables(const struct arguments *args, struct sandbox *sandbox, struct error *err)
+{
+    if (read_each(args, "env-file", sandbox_add_variables_from, sandbox, err) < 0)
+        return -1;
+    return read_each(args, "env", sandbox_add_variable, sandbox, err);
+}
+
 int read_process_options(const struct arguments *args, json_object *config, bool is_rank,
                          struct sandbox *sandbox, struct error *err)
 {
@@ -238,9 +283,7 @@ int read_process_options(const struct arguments *args, json_object *config, bool
                *directory = json_get_string(config, "WorkingDir");
 
     add_image_volumes(sandbox, json_get(config, "Volumes", json_type_object));
-    if (read_each(args, "env-file", sandbox_add_variables_from, sandbox, err) < 0 ||
-        read_each(args, "env", sandbox_add_variable, sandbox, err) < 0 ||
-        read_command(args, config, sandbox, err) < 0)
+    if (read_variables(args, sandbox, err) < 0 || read_command(args, config, sandbox, err) < 0)
         return -1;
 
     autofree char *clean = path_clean(sandbox->directory ? sandbox->directory

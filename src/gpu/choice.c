@@ -115,13 +115,13 @@ static int find(struct machine *machine, const struct choice *numbering, const c
         return fail(err, EINVAL, "%s fits several GPUs", text);
     if (matches == 0)
         return fail(err, ENOENT,
-                    "there is no GPU %s among the %zu that you may use; 'nvidia-smi -L' "
+                    "there is no GPU %s among the %zu that you may use; 'gpubox gpus -L' "
                     "lists them",
                     text, numbering->count);
     return 0;
 }
 
-static void replace(struct choice *choice, struct choice *narrower)
+void choice_replace(struct choice *choice, struct choice *narrower)
 {
     choice_clear(choice);
     choice->items = take_pointer(narrower->items);
@@ -157,7 +157,7 @@ static int follow_nvidia_variable(struct machine *machine, const char *value, st
             add(&narrower, found);
         }
     }
-    replace(choice, &narrower);
+    choice_replace(choice, &narrower);
     return 0;
 }
 
@@ -183,8 +183,8 @@ static int follow_cuda_variable(struct machine *machine, const char *value, stru
             break;
         add(&narrower, found);
     }
-    replace(choice, &narrower);
-    choice->follows_cuda_variable = true;
+    choice_replace(choice, &narrower);
+    choice->follows_cuda_variable = choice->is_named = true;
     return 0;
 }
 
@@ -202,7 +202,8 @@ static int choose_named(struct machine *machine, const struct strlist *names, st
                         names->items[i]);
         add(&named, found);
     }
-    replace(choice, &named);
+    choice_replace(choice, &named);
+    choice->is_named = true;
     return 0;
 }
 
@@ -274,7 +275,9 @@ int choose_gpus(struct machine *machine, const struct gpu_wish *wish, const stru
                     choice->count < machine->gpus.count ? ", by your " CUDA_VARIABLE
                                                           " or " NVIDIA_VARIABLE
                                                         : "");
-    if (wish->kind == WISH_COUNT)
+    if (wish->kind == WISH_FREE && !wish->heeds_claims)
+        return fail(err, ENOTSUP, "only a container can claim free GPUs");
+    if (wish->kind == WISH_COUNT && !wish->heeds_claims)
         choice->count = wish->count;
     return 0;
 }

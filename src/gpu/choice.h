@@ -15,6 +15,7 @@ struct choice {
     struct chosen_gpu *items; /* in the order asked for */
     size_t count;
     bool follows_cuda_variable; /* the caller's CUDA_VISIBLE_DEVICES has been applied */
+    bool is_named;              /* they were asked for one by one */
 };
 
 /* `env` is the container's. With WISH_DEFAULT, the choice may come out empty. */
@@ -28,4 +29,6 @@ bool choice_has_gpu(const struct choice *choice, size_t gpu);
 /* Appends the edits of the environment that keep its variables right inside. */
 void choice_set_variables(const struct machine *machine, const struct choice *choice,
                           const struct strlist *env, struct strlist *edits);
+/* Takes the GPUs of `narrower`. */
+void choice_replace(struct choice *choice, struct choice *narrower);
 void choice_clear(struct choice *choice);

@@ -84,11 +84,25 @@ int machine_read(struct machine *machine, struct error *err)
     return keep_usable(machine, err);
 }
 
+static char *nvml_library(const struct machine *machine)
+{
+    return machine->is_wsl ? xstrdup(WSL_LIBRARIES "/libnvidia-ml.so.1")
+                           : driver_library(&machine->driver, "libnvidia-ml");
+}
+
+int machine_open_nvml(const struct machine *machine, struct nvml_session *session,
+                      struct error *err)
+{
+    autofree char *library = nvml_library(machine);
+
+    return nvml_session_open(session, files_of(machine), library, &machine->gpus, err);
+}
+
 int machine_ask_nvml(struct machine *machine, struct error *err)
 {
     if (!machine->asked_nvml) {
-        autofree char *library = machine->is_wsl ? xstrdup(WSL_LIBRARIES "/libnvidia-ml.so.1")
-                                                 : driver_library(&machine->driver, "libnvidia-ml");
+        autofree char *library = nvml_library(machine);
+
         nvml_ask(files_of(machine), library, &machine->gpus, &machine->cuda, &machine->nvml_error);
         machine->asked_nvml = true;
     }

@@ -33,6 +33,8 @@ const struct host *machine_nodes(const struct machine *machine);
 int machine_read(struct machine *machine, struct error *err);
 /* Asks once, however often it is called. */
 int machine_ask_nvml(struct machine *machine, struct error *err);
+int machine_open_nvml(const struct machine *machine, struct nvml_session *session,
+                      struct error *err);
 /* Whether a device node is there, once nvidia-modprobe has been tried with these arguments. */
 bool machine_provide_node(const struct machine *machine, const char *path, const char *first,
                           const char *second);

@@ -1,11 +1,17 @@
 core_sources += files(
   'choice.c',
+  'claim.c',
   'compat.c',
   'devices.c',
   'files.c',
+  'free.c',
   'libraries.c',
+  'limits.c',
   'machine.c',
+  'mps.c',
   'plan.c',
   'request.c',
   'require.c',
+  'status.c',
+  'topology.c',
 )

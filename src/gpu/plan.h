@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/strlist.h"
 #include "base/tree.h"
-#include "gpu/choice.h"
+#include "gpu/limits.h"
 
 struct gpu_request {
     const char *sysroot;       /* where the host's facts and driver lie; null for this machine */
@@ -15,6 +15,8 @@ struct gpu_request {
     const struct tree *image;  /* the container's files */
     bool skips_compat;
     const char *scheduler, *assigned; /* its name, and the GPUs that it gave; or null */
+    struct gpu_limits limits;
+    bool waits; /* the caller will ask again rather than go without GPUs that are claimed */
 };
 
 struct gpu_plan {
@@ -26,8 +28,13 @@ struct gpu_plan {
      * needing one, or the driver is broken. */
     char *lack;
     bool host_is_at_fault; /* rather than the request */
+    char *remark;          /* unless null, what the user should know of others' claims */
+    int claims;            /* unless 0, it keeps `--gpus free` off these GPUs while it is open */
+    char driver_version[32];
+    struct mps_plan mps;
 };
 
+/* EBUSY if others have the GPUs for now. */
 int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, struct error *err);
 /* The same for GPUs that have been chosen, and with no variables. */
 int gpu_plan_fill(struct machine *machine, const struct choice *choice, unsigned capabilities,

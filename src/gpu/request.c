@@ -46,13 +46,18 @@ int capabilities_add(const char *list, unsigned *capabilities, struct error *err
 
 static int set_count(struct gpu_wish *wish, const char *text, struct error *err)
 {
+    const char *free = equal(text, "free") ? "1" : after_prefix(text, "free:");
     uint64_t count = 0;
 
     if (wish->kind != WISH_DEFAULT)
         return fail(err, EINVAL, "give one count, or device=LIST");
-    if (!is_one_of(text, "all none -1") && !parse_number(text, UINT16_MAX, &count))
-        return fail(err, EINVAL, "expected all, none, a count, or device=LIST");
-    wish->kind = is_one_of(text, "all -1") ? WISH_ALL : count > 0 ? WISH_COUNT : WISH_NONE;
+    if (free ? !parse_number(free, UINT16_MAX, &count) || count == 0
+             : !is_one_of(text, "all none -1") && !parse_number(text, UINT16_MAX, &count))
+        return fail(err, EINVAL, "expected all, none, a count, free[:COUNT], or device=LIST");
+    wish->kind = free                        ? WISH_FREE
+                 : is_one_of(text, "all -1") ? WISH_ALL
+                 : count > 0                 ? WISH_COUNT
+                                             : WISH_NONE;
     wish->count = count;
     return 0;
 }

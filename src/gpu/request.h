@@ -20,12 +20,14 @@ struct gpu_wish {
         WISH_NONE,
         WISH_ALL,
         WISH_COUNT,
+        WISH_FREE, /* with a count too */
         WISH_DEVICES
     } kind;
     size_t count;
     struct strlist devices;
     unsigned capabilities;
     const char *assigned; /* a scheduler's list, beyond which nothing is chosen; or null */
+    bool heeds_claims;    /* the caller takes the count itself, from all that may be chosen */
 };
 
 /* `gpus` is the option's value, or null. */

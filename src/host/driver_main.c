@@ -1,98 +1,72 @@
-/* Loads one of the driver's libraries, and prints what it says as JSON:
+/* Loads one of the driver's libraries, and prints what it says as a line of JSON:
  *
- *     gpubox-driver nvml LIBRARY PCI_ADDRESS...
  *     gpubox-driver cuda LIBRARY
- */
-#include <dlfcn.h>
+ *     gpubox-driver nvml LIBRARY PCI_ADDRESS...
+ *
+ * The second answers each line of its input; host/nvml.h lists the questions. */
+#include <pwd.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
-#include "base/json.h"
 #include "base/text.h"
-#include "host/gpus.h"
+#include "host/driver_call.h"
+#include "host/nvml.h"
 
-static void *library;
+void *driver_handle;
 
-/* Each function returns 0 for success. A device is an opaque pointer. */
-#define CALL(name, parameters, ...)                                                                \
-    __extension__({                                                                                \
-        int(*function) parameters =                                                                \
-            dlsym(library, name); /* NOLINT: a list takes no parentheses */                        \
-        function ? function(__VA_ARGS__) : -1;                                                     \
-    })
-
-static void add_uuid(json_object *answer, void *device)
-{
-    char uuid[UUID_SIZE];
-
-    if (CALL("nvmlDeviceGetUUID", (void *, char *, unsigned), device, uuid, sizeof uuid) == 0)
-        json_set_string(answer, "uuid", uuid);
-}
-
-static void add_version(json_object *answer, const char *key, int major, int minor)
+void add_version(json_object *answer, const char *key, int major, int minor)
 {
     autofree char *text = xasprintf("%d.%d", major, minor);
 
     json_set_string(answer, key, text);
 }
 
-static json_object *ask_instances(void *device)
-{
-    json_object *list = json_object_new_array();
-
-    for (unsigned index = 0; index < MAX_INSTANCES; index++) {
-        unsigned outer, inner;
-        void *part;
-
-        if (CALL("nvmlDeviceGetMigDeviceHandleByIndex", (void *, unsigned, void **), device, index,
-                 &part) ||
-            CALL("nvmlDeviceGetGpuInstanceId", (void *, unsigned *), part, &outer) ||
-            CALL("nvmlDeviceGetComputeInstanceId", (void *, unsigned *), part, &inner))
-            continue;
-
-        json_object *entry = json_object_new_object();
-        json_set_int(entry, "gpuInstance", outer);
-        json_set_int(entry, "computeInstance", inner);
-        add_uuid(entry, part);
-        json_object_array_add(list, entry);
-    }
-    return list;
-}
-
-static json_object *ask_gpu(const char *address)
+static json_object *ask_gpu(const char *address, const char *question)
 {
     json_object *answer = json_object_new_object();
-    int brand, major, minor;
     void *device;
 
-    if (CALL("nvmlDeviceGetHandleByPciBusId_v2", (const char *, void **), address, &device) != 0)
+    if (*address
+            ? CALL("nvmlDeviceGetHandleByPciBusId_v2", (const char *, void **), address, &device)
+            : CALL("nvmlDeviceGetHandleByIndex_v2", (unsigned, void **), 0, &device))
         return answer;
-    add_uuid(answer, device);
-    if (CALL("nvmlDeviceGetBrand", (void *, int *), device, &brand) == 0)
-        json_set_int(answer, "brand", brand);
-    if (CALL("nvmlDeviceGetCudaComputeCapability", (void *, int *, int *), device, &major,
-             &minor) == 0)
-        add_version(answer, "architecture", major, minor);
-    json_object_object_add(answer, "instances", ask_instances(device));
+    add_identity(answer, device, !equal(question, NVML_IDENTITY));
+    if (equal(question, NVML_LINKS))
+        add_links(answer, device);
     return answer;
 }
 
-static int ask_nvml(char **addresses, json_object *answers, struct error *err)
+static void ask_nvml(char **addresses, const char *question, json_object *answers)
 {
+    json_object *gpus = json_object_new_array();
     int cuda;
 
-    int code = CALL("nvmlInit_v2", (void));
-    if (code != 0)
-        return fail(err, EIO, "NVML does not start (error %d); try nvidia-smi", code);
     if (CALL("nvmlSystemGetCudaDriverVersion", (int *), &cuda) == 0)
         add_version(answers, "cuda", cuda / 1000, cuda % 1000 / 10);
-
-    json_object *gpus = json_object_new_array();
     for (; *addresses; addresses++)
-        json_object_array_add(gpus, ask_gpu(*addresses));
+        json_object_array_add(gpus, ask_gpu(*addresses, question));
     json_object_object_add(answers, "gpus", gpus);
-    return 0;
+}
+
+static void answer_questions(char **addresses)
+{
+    int code = CALL("nvmlInit_v2", (void));
+
+    for (char question[64]; fgets(question, sizeof question, stdin); fflush(stdout)) {
+        autojson json_object *answers = json_object_new_object();
+        autofree char *failure = xasprintf("NVML does not start (error %d); try nvidia-smi", code);
+        const char *uid = after_prefix(trim(question), NVML_USER);
+        const struct passwd *user = uid ? getpwuid((uid_t)strtoul(uid, nullptr, 10)) : nullptr;
+
+        if (uid)
+            json_set_string(answers, "name", user ? user->pw_name : nullptr);
+        else if (code != 0)
+            json_set_string(answers, "error", failure);
+        else
+            ask_nvml(addresses, question, answers);
+        puts(json_compact(answers));
+    }
 }
 
 static void ask_cuda(json_object *answers)
@@ -109,16 +83,15 @@ static void ask_cuda(json_object *answers)
 int main(int argc, char **argv)
 {
     autojson json_object *answers = json_object_new_object();
-    struct error err;
 
     if (argc < 3)
         return EXIT_FAILURE;
-    if (!(library = dlopen(argv[2], RTLD_NOW)))
+    if (!(driver_handle = dlopen(argv[2], RTLD_LAZY)))
         json_set_string(answers, "error", dlerror());
     else if (equal(argv[1], "cuda"))
         ask_cuda(answers);
-    else if (ask_nvml(argv + 3, answers, &err) < 0)
-        json_set_string(answers, "error", err.text);
+    else
+        return answer_questions(argv + 3), EXIT_SUCCESS;
     puts(json_compact(answers));
     return EXIT_SUCCESS;
 }

@@ -5,7 +5,9 @@ core_sources += files(
   'host.c',
   'loader_cache.c',
   'nvml.c',
+  'owner.c',
+  'systemd.c',
   'version.c',
 )
 
-driver_sources = files('driver_main.c')
+driver_sources = files('driver_main.c', 'driver_nvml.c')

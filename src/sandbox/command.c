@@ -9,7 +9,9 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "sandbox/message.h"
 #include "sandbox/privileges.h"
+#include "sandbox/terminal.h"
 
 constexpr int STACK_SIZE = 256 << 10;
 
@@ -17,10 +19,29 @@ constexpr int STACK_SIZE = 256 << 10;
 struct launch {
     const struct sandbox *sandbox;
     const char *path;
+    int user_namespace;
     bool caller_is_root;
     int listener;
     int setup_error, exec_error;
 };
+
+int command_set_up_stdio(const struct sandbox *sandbox, int peer, struct error *err)
+{
+    AUTO(enclosed) master = {{-1}, 1};
+    autoclose int fd = sandbox->has_terminal ? terminal_create(&master.fds[0])
+                                             : open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return fail_errno(err, "cannot open the container's standard input");
+    if (sandbox->has_terminal) {
+        message_send(peer, &(struct message){MESSAGE_TERMINAL}, &master);
+        dup2(fd, STDOUT_FILENO);
+        dup2(fd, STDERR_FILENO);
+    }
+    if (sandbox->has_terminal || !sandbox->interactive)
+        dup2(fd, STDIN_FILENO);
+    return 0;
+}
 
 static bool is_program(const char *path)
 {
@@ -52,6 +73,7 @@ __attribute__((no_sanitize("address"))) static int launch_command(void *argument
 
     sigemptyset(&none);
     if (setsid() < 0 || (sandbox->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) ||
+        (launch->user_namespace >= 0 && setns(launch->user_namespace, CLONE_NEWUSER) < 0) ||
         drop_command_privileges(sandbox->uid == 0, launch->caller_is_root, &launch->listener) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sigprocmask(SIG_SETMASK, &none, nullptr) < 0) {
         launch->setup_error = errno;
@@ -90,11 +112,11 @@ static int explain(const struct launch *launch, struct started_command *started,
     return -1;
 }
 
-int command_start(const struct sandbox *sandbox, bool caller_is_root,
+int command_start(const struct sandbox *sandbox, int user_namespace, bool caller_is_root,
                   struct started_command *started, struct error *err)
 {
     autofree char *path = find_program(sandbox), *stack = xmalloc(STACK_SIZE);
-    struct launch launch = {sandbox, path, caller_is_root, -1};
+    struct launch launch = {sandbox, path, user_namespace, caller_is_root, -1};
 
     started->status = path ? -1 : STATUS_NOT_FOUND;
     if (!path)
@@ -105,6 +127,8 @@ int command_start(const struct sandbox *sandbox, bool caller_is_root,
             signal(number, SIG_DFL);
     started->pid = clone(launch_command, stack + STACK_SIZE,
                          CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &launch);
+    if (launch.exec_error)
+        close_fd(&launch.listener);
     started->listener = launch.listener;
     if (launch.setup_error)
         errno = launch.setup_error;

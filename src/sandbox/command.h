@@ -11,6 +11,10 @@ struct started_command {
     int status; /* after a failure: one of the two above, or -1 if the fault is not the command's */
 };
 
-/* For init: starts the command, in a session of its own, with init's 0, 1 and 2. */
-int command_start(const struct sandbox *sandbox, bool caller_is_root,
+/* For init: puts a new pty or /dev/null at its own 0, 1 and 2 where the command is to have that.
+ * The pty's master goes to `peer`. */
+int command_set_up_stdio(const struct sandbox *sandbox, int peer, struct error *err);
+/* For init: starts the command, in a session of its own, with init's 0, 1 and 2. It enters
+ * `user_namespace` unless that is -1. */
+int command_start(const struct sandbox *sandbox, int user_namespace, bool caller_is_root,
                   struct started_command *started, struct error *err);

@@ -21,7 +21,7 @@ static int open_namespace(pid_t pid)
 }
 
 /* Root's maps can be written only from outside, so a child makes the namespace. */
-static int make_namespace(uid_t uid, gid_t gid, struct error *err)
+int make_user_namespace(uid_t uid, gid_t gid, bool caller_is_root, struct error *err)
 {
     pid_t child =
         (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
@@ -33,7 +33,7 @@ static int make_namespace(uid_t uid, gid_t gid, struct error *err)
         return explain_blocked_namespaces(errno, err);
 
     int namespace = -1;
-    if (map_identity(child, uid, gid, geteuid() == 0, err) == 0 &&
+    if (map_identity(child, uid, gid, caller_is_root, err) == 0 &&
         (namespace = open_namespace(child)) < 0)
         error_set_errno(err, "cannot open a user namespace");
     kill(child, SIGKILL);
@@ -79,7 +79,7 @@ static int enter(int namespace, struct error *err)
 
 int enter_user_namespace(uid_t uid, gid_t gid, struct error *err)
 {
-    return enter(make_namespace(uid, gid, err), err);
+    return enter(make_user_namespace(uid, gid, geteuid() == 0, err), err);
 }
 
 int enter_common_identity(int file, const char *tag, struct error *err)
@@ -91,7 +91,7 @@ int enter_common_identity(int file, const char *tag, struct error *err)
         return fail_errno(err, "cannot look for the job's other ranks");
 
     int found = find_namespace(file, members);
-    if (enter(found >= 0 ? found : make_namespace(geteuid(), getegid(), err), err) < 0)
+    if (found >= 0 ? enter(found, err) < 0 : enter_user_namespace(geteuid(), getegid(), err) < 0)
         return -1;
     if (lock_byte(file, F_RDLCK, members) < 0 || lock_byte(file, F_UNLCK, turn) < 0)
         return fail_errno(err, "cannot let the job's other ranks join");

@@ -8,7 +8,8 @@
 
 #include "base/error.h"
 
-/* A new one, in which our own ids are these. */
+/* A new one, in which our own ids are these. The first only returns its descriptor. */
+int make_user_namespace(uid_t uid, gid_t gid, bool caller_is_root, struct error *err);
 int enter_user_namespace(uid_t uid, gid_t gid, struct error *err);
 /* One in which we keep our ids, together with all who give the same `tag` and a descriptor of the
  * same file, open to read and write. The file is only locked, so nothing is left behind. Others can

@@ -8,6 +8,8 @@ filter_maker = executable(
 
 core_sources += custom_target(output: 'filter_programs.h', command: filter_maker, capture: true)
 core_sources += files(
+  'attendant.c',
+  'cgroup.c',
   'command.c',
   'common_identity.c',
   'etc.c',
@@ -23,10 +25,14 @@ core_sources += files(
   'privileges.c',
   'reaper.c',
   'root.c',
+  'serve.c',
+  'service.c',
   'spec.c',
   'squash.c',
+  'stop.c',
   'supervisor.c',
   'switch_user.c',
   'terminal.c',
   'user.c',
+  'visit.c',
 )

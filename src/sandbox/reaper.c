@@ -8,20 +8,7 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
-
-static pid_t parent_of(const char *pid)
-{
-    autofree char *path = xasprintf("/proc/%s/stat", pid);
-    AUTO(buffer) text = {};
-    struct error ignored;
-
-    if (file_read(AT_FDCWD, path, 4096, &text, &ignored) < 0)
-        return 0;
-
-    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-    const char *name_end = strrchr(text.data, ')');
-    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, nullptr, 10) : 0;
-}
+#include "host/owner.h"
 
 /* A child's pid stays its own until we have waited for it, so no stranger is hit. */
 static void kill_children()
@@ -32,7 +19,7 @@ static void kill_children()
 
     directory_list(AT_FDCWD, "/proc", &names, &ignored);
     for (size_t i = 0; i < names.count; i++)
-        if (parse_number(names.items[i], INT32_MAX, &pid) && parent_of(names.items[i]) == getpid())
+        if (parse_number(names.items[i], INT32_MAX, &pid) && parent_of((pid_t)pid) == getpid())
             kill((pid_t)pid, SIGKILL);
 }
 

@@ -20,10 +20,11 @@ static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, 
     AUTO(tree) layers = {}; /* opened again: overlayfs takes only this namespace's mounts */
 
     /* Without volatile, the unmount would sync the store's whole file system. With xino, all files
-     * show one device, though the generated layer is on another. */
+     * show one device, though the generated layer is on another. With an index, a container could
+     * not start again until its last mount is gone. */
     buffer_printf(&options,
-                  "userxattr,volatile,xino=on,upperdir=%d/upper,workdir=%d/work,lowerdir=%d",
-                  container, container, layer);
+                  "userxattr,%sindex=off,xino=on,upperdir=%d/upper,workdir=%d/work,lowerdir=%d",
+                  sandbox->is_durable ? "" : "volatile,", container, container, layer);
     for (size_t i = sandbox->layers->count; i-- > 0;) {
         tree_add_lower(&layers, openat(store, sandbox->layers->items[i], O_PATH | O_CLOEXEC));
         buffer_printf(&options, ":%d", layers.layers[layers.count - 1]);
@@ -164,17 +165,30 @@ static int mount_all_for_user(const struct sandbox *sandbox, int root, struct er
     return 0;
 }
 
-int enter_root(const struct sandbox *sandbox, struct error *err)
+/* Any directory serves for it, since nobody else sees this namespace. */
+static int mount_scratch(int store, struct error *err)
 {
-    autoclose int store = open(sandbox->store, O_PATH | O_CLOEXEC);
-
-    /* Any directory serves for the scratch space, since nobody else sees this namespace. */
     if (store < 0 || chdir("/proc/self/fd") < 0 ||
         mount("tmpfs", name_in(store, "drafts").text, "tmpfs", MS_NODEV, "mode=755") < 0)
         return fail_errno(err, "cannot prepare the container's files");
+    return openat(store, "drafts", O_PATH | O_CLOEXEC);
+}
 
-    autoclose int scratch = openat(store, "drafts", O_PATH | O_CLOEXEC);
-    autoclose int root = mount_both(sandbox, store, scratch, err);
+int mount_files_only(const struct sandbox *sandbox, struct error *err)
+{
+    autoclose int store = open(sandbox->store, O_PATH | O_CLOEXEC);
+    autoclose int scratch = mount_scratch(store, err);
+    autoclose int root = scratch < 0 ? -1 : mount_image(sandbox, store, scratch, err);
+
+    return root < 0 || mount_all_for_user(sandbox, root, err) < 0 ? -1 : take_fd(&root);
+}
+
+int enter_root(const struct sandbox *sandbox, struct error *err)
+{
+    autoclose int store = open(sandbox->store, O_PATH | O_CLOEXEC);
+    autoclose int scratch = mount_scratch(store, err);
+    autoclose int root = scratch < 0 ? -1 : mount_both(sandbox, store, scratch, err);
+
     if (root < 0 || mount_all_for_user(sandbox, root, err) < 0)
         return -1;
     make_place(root, sandbox->directory, &(struct edit){EDIT_DIRECTORY});

@@ -129,13 +129,17 @@ int sandbox_add_variables_from(struct sandbox *sandbox, const char *path, struct
     return 0;
 }
 
+void mount_clear(struct mount *mount)
+{
+    free(mount->source);
+    free(mount->target);
+    strlist_clear(&mount->options);
+}
+
 void sandbox_clear(struct sandbox *sandbox)
 {
-    for (size_t i = 0; i < sandbox->mount_count; i++) {
-        free(sandbox->mounts[i].source);
-        free(sandbox->mounts[i].target);
-        strlist_clear(&sandbox->mounts[i].options);
-    }
+    for (size_t i = 0; i < sandbox->mount_count; i++)
+        mount_clear(&sandbox->mounts[i]);
     strlist_clear(&sandbox->command);
     strlist_clear(&sandbox->env);
     strlist_clear(&sandbox->extra_hosts);

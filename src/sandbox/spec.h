@@ -38,6 +38,8 @@ struct published_ports {
     bool udp;
 };
 
+constexpr int CPU_PERIOD = 100000;
+
 struct resource_limit {
     const char *name;
     int resource;
@@ -47,7 +49,7 @@ struct resource_limit {
 struct sandbox {
     /* Not owned. */
     const struct tree *image;
-    const struct strlist *layers; /* the image's directories below the store, the lowest first */
+    const struct strlist *layers; /* the image's directories from the store, the lowest first */
     const char *store;            /* its path */
     const char *id;               /* of the container */
 
@@ -73,7 +75,13 @@ struct sandbox {
 
     struct resource_limit *limits;
     size_t limit_count;
+    uint64_t memory;     /* in bytes; 0 for no limit */
+    uint64_t cpu_quota;  /* in microseconds of each CPU_PERIOD; 0 for no limit */
+    uint64_t gpu_memory; /* as in gpu/limits.h */
+    unsigned gpu_share;
     bool interactive, has_terminal;
+    bool is_detached; /* it has none of the caller's descriptors */
+    bool is_durable;  /* fsync() reaches the disk */
 };
 
 /* Takes Docker's NAME=SOFT[:HARD]. */
@@ -84,4 +92,5 @@ int sandbox_add_device(struct sandbox *sandbox, const char *text, struct error *
 int sandbox_add_variable(struct sandbox *sandbox, const char *text, struct error *err);
 /* Takes a file of such lines, as Docker's --env-file does: quotes are part of the value. */
 int sandbox_add_variables_from(struct sandbox *sandbox, const char *path, struct error *err);
+void mount_clear(struct mount *mount);
 void sandbox_clear(struct sandbox *sandbox);

@@ -46,7 +46,8 @@ static int mount_with_settings(const struct store *store, const struct strlist *
         return -1;
     tree_add_lower(&opened, open(top, O_PATH | O_CLOEXEC));
     for (size_t i = layers->count; i-- > 0;) {
-        autofree char *layer = path_join(store->path, layers->items[i]);
+        autofree char *layer =
+            path_join(*layers->items[i] == '/' ? "" : store->path, layers->items[i]);
         tree_add_lower(&opened, open(layer, O_PATH | O_CLOEXEC));
     }
     for (size_t i = 0; i < opened.count; i++)

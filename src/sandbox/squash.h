@@ -7,7 +7,7 @@
 /* Below the store, where only the process that mounted a file sees it. */
 #define SQUASH_MOUNT "mounted"
 
-/* `layers` are directories below the store, the lowest first. */
+/* `layers` are directories, from the store, the lowest first. */
 int squash_write(const struct store *store, const struct strlist *layers, json_object *summary,
                  const char *path, bool shows_progress, struct error *err);
 

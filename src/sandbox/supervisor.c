@@ -1,9 +1,9 @@
 #include "sandbox/supervisor.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -13,27 +13,24 @@
 #include "base/text.h"
 #include "sandbox/identity.h"
 #include "sandbox/init.h"
-#include "sandbox/message.h"
 #include "sandbox/network.h"
 #include "sandbox/reaper.h"
-#include "sandbox/terminal.h"
-
-constexpr int GRACE_MILLISECONDS = 300;
+#include "sandbox/visit.h"
 
 struct supervisor {
     struct sandbox *sandbox;
     const struct supervision *hooks;
     pid_t init, pasta;
-    int socket, signals;
-    struct relay relay;
-    bool was_warned; /* by a SIGTERM */
+    int socket;
+    int input; /* of a detached container: never written to, but open, as `-di` asks */
+    struct attendant attendant;
 };
 
 static void supervisor_clear(struct supervisor *supervisor)
 {
-    relay_clear(&supervisor->relay);
+    attendant_clear(&supervisor->attendant);
     close_fd(&supervisor->socket);
-    close_fd(&supervisor->signals);
+    close_fd(&supervisor->input);
     if (supervisor->pasta <= 0)
         return;
     kill(supervisor->pasta, SIGKILL);
@@ -44,7 +41,7 @@ static void supervisor_clear(struct supervisor *supervisor)
 
 /* Only outside the user namespace can root raise a hard limit. Anyone else gets what there is,
  * since the usual `--ulimit memlock=-1` must not stop a pasted command. */
-void sandbox_make_room(struct sandbox *sandbox, void (*tell)(const char *line))
+void sandbox_make_room(struct sandbox *sandbox, const struct supervision *hooks)
 {
     struct rlimit own;
 
@@ -65,8 +62,21 @@ void sandbox_make_room(struct sandbox *sandbox, void (*tell)(const char *line))
         autofree char *line = xasprintf(
             "--ulimit %s is held to your hard limit, %llu; /etc/security/limits.conf sets it",
             limit->name, (unsigned long long)own.rlim_max);
-        tell(line);
+        hooks->tell(hooks->attendance.context, line);
     }
+}
+
+static int make_pipes(struct supervisor *supervisor, struct enclosed *stdio)
+{
+    for (int fd = 0, ends[2]; fd < 3; fd++) {
+        int *ours = fd == 0 ? &supervisor->input : &supervisor->attendant.outputs[fd - 1];
+
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return -1;
+        stdio->fds[stdio->count++] = ends[fd > 0];
+        fcntl(*ours = ends[fd == 0], F_SETFL, O_NONBLOCK);
+    }
+    return 0;
 }
 
 static int start_init(struct supervisor *supervisor, struct error *err)
@@ -77,12 +87,11 @@ static int start_init(struct supervisor *supervisor, struct error *err)
         (sandbox->shares_pids ? 0 : CLONE_NEWPID) | (sandbox->shares_ipc ? 0 : CLONE_NEWIPC) |
         (sandbox->network == NETWORK_HOST ? 0 : CLONE_NEWNET);
     bool caller_is_root = geteuid() == 0;
+    AUTO(enclosed) stdio = {{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}};
     int ends[2];
-    sigset_t all;
 
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, nullptr);
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+    if ((sandbox->is_detached && make_pipes(supervisor, &stdio) < 0) ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(err, "cannot start the container");
     if (sandbox->shares_pids)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -90,23 +99,23 @@ static int start_init(struct supervisor *supervisor, struct error *err)
         (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
     if (supervisor->init == 0) {
         close(ends[0]);
-        init_main(sandbox, ends[1], caller_is_root);
+        init_main(sandbox, ends[1], stdio.fds, caller_is_root);
     }
     supervisor->socket = ends[0];
     close_fd(&ends[1]);
     if (supervisor->init < 0)
         return errno == EAGAIN || errno == ENOMEM ? fail_errno(err, "cannot start the container")
                                                   : explain_blocked_namespaces(errno, err);
-    if ((supervisor->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
-        return fail_errno(err, "cannot start the container");
+    if (cgroup_add(supervisor->hooks->cgroup, supervisor->init, err) < 0)
+        return -1;
     if (sandbox->shares_identity)
         return 0;
     return map_identity(supervisor->init, sandbox->uid, sandbox->gid, caller_is_root, err);
 }
 
-static void send_to_init(const struct supervisor *supervisor, enum message_kind kind, int value)
+static void let_init_go_on(const struct supervisor *supervisor)
 {
-    message_send(supervisor->socket, &(struct message){kind, value}, -1);
+    message_send(supervisor->socket, &(struct message){MESSAGE_GO_ON}, nullptr);
 }
 
 static int connect_network(struct supervisor *supervisor, struct error *err)
@@ -117,84 +126,48 @@ static int connect_network(struct supervisor *supervisor, struct error *err)
 
         autofree char *line =
             xasprintf("the container has loopback only: %s, or use --network host", err->text);
-        supervisor->hooks->tell(line);
+        supervisor->hooks->tell(supervisor->hooks->attendance.context, line);
     }
-    send_to_init(supervisor, MESSAGE_GO_ON, 0);
+    let_init_go_on(supervisor);
     return 0;
-}
-
-static void forward_signal(struct supervisor *supervisor)
-{
-    struct signalfd_siginfo signal;
-
-    if (read(supervisor->signals, &signal, sizeof signal) != sizeof signal)
-        return;
-
-    int number = (int)signal.ssi_signo;
-    supervisor->was_warned |= number == SIGTERM;
-    if (number == SIGWINCH && supervisor->relay.master >= 0) {
-        relay_resize(&supervisor->relay);
-    } else if (number == SIGTSTP) {
-        /* In a session of its own, the command would not heed the gentle signal. */
-        send_to_init(supervisor, MESSAGE_SIGNAL_GROUP, SIGSTOP);
-        raise(SIGSTOP);
-    } else if (number != SIGCHLD && number != SIGPIPE) {
-        bool whole_group = signal.ssi_code == SI_KERNEL || number == SIGCONT;
-        send_to_init(supervisor, whole_group ? MESSAGE_SIGNAL_GROUP : MESSAGE_SIGNAL, number);
-    }
 }
 
 static int supervise(struct supervisor *supervisor, struct error *err)
 {
-    struct pollfd events[2 + RELAY_EVENTS] = {{supervisor->socket, POLLIN},
-                                              {supervisor->signals, POLLIN}};
+    const struct supervision *hooks = supervisor->hooks;
+    struct message end;
 
-    for (;;) {
-        struct message message;
-        int fd = -1;
-
-        relay_prepare(&supervisor->relay, events + 2);
-
-        int ready = poll(events, LENGTH(events), supervisor->was_warned ? GRACE_MILLISECONDS : -1);
-        if (ready == 0) {
-            supervisor->was_warned = false;
-            supervisor->hooks->lingers(supervisor->hooks->context);
-        }
-        if (ready <= 0)
-            continue;
-        relay_step(&supervisor->relay, events + 2);
-        if (events[1].revents)
-            forward_signal(supervisor);
-        if (!events[0].revents)
-            continue;
-        if (!message_receive(supervisor->socket, &message, &fd))
-            break;
-        /* Init's own end takes milliseconds, in unmounting, and nothing depends on it. */
-        if (message.kind == MESSAGE_ENDED)
-            return *err = message.error, message.value;
-        relay_begin(&supervisor->relay, fd, supervisor->sandbox->interactive);
+    /* Init's own end takes milliseconds, in unmounting, and nothing depends on it. */
+    if (attend(&supervisor->attendant, supervisor->socket, &end)) {
+        if (supervisor->attendant.lost_lifeline)
+            hooks->tell(hooks->attendance.context, hooks->lifeline_loss);
+        return *err = end.error, end.value;
     }
 
     int status = process_wait(supervisor->init);
     if (supervisor->sandbox->shares_pids) {
         kill_descendants();
         supervisor->pasta = 0;
-        supervisor->hooks->meanwhile(supervisor->hooks->context);
+        hooks->meanwhile(hooks->attendance.context);
     }
     err->code = 0;
     return status > 128 ? status : fail(err, EIO, "the container's init failed");
 }
 
-int sandbox_run(struct sandbox *sandbox, const struct supervision *supervision, struct error *err)
+int sandbox_run(struct sandbox *sandbox, const struct supervision *hooks, struct error *err)
 {
-    AUTO(supervisor)
-    supervisor = {sandbox, supervision, .socket = -1, .signals = -1, .relay.master = -1};
+    AUTO(supervisor) supervisor = {sandbox, hooks, .socket = -1, .input = -1};
 
+    supervisor.attendant = attendant_make(sandbox->interactive);
+    supervisor.attendant.hooks = hooks->attendance;
+    if (hooks->lifeline_loss)
+        supervisor.attendant.lifeline = hooks->lifeline;
     if (network_check_ports(sandbox, err) < 0 || start_init(&supervisor, err) < 0)
         return -1;
-    send_to_init(&supervisor, MESSAGE_GO_ON, 0);
+    let_init_go_on(&supervisor);
     if (sandbox->network == NETWORK_PRIVATE && connect_network(&supervisor, err) < 0)
         return -1;
-    supervision->meanwhile(supervision->context);
+    hooks->meanwhile(hooks->attendance.context);
+    entrance_open(hooks->container, supervisor.socket);
     return supervise(&supervisor, err);
 }

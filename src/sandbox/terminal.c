@@ -18,7 +18,8 @@ static void copy_size_to(int master)
 
 int terminal_create(int *master)
 {
-    if ((*master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 || unlockpt(*master) < 0)
+    if ((*master = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+        unlockpt(*master) < 0)
         return -1;
     copy_size_to(*master);
     return ioctl(*master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);

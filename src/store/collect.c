@@ -5,11 +5,13 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "store/container.h"
+#include "store/cache.h"
+#include "store/container_list.h"
 #include "store/item.h"
+#include "store/shared.h"
 
-static int discard_unless_held(const struct store *store, const char *area, const char *key,
-                               struct error *err)
+int collect_unless_held(const struct store *store, const char *area, const char *key,
+                        struct error *err)
 {
     struct item_path path = item_path(area, key);
     autoclose int item = openat(store->dir, path.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
@@ -43,22 +45,32 @@ int collect_layers(const struct store *store, const struct strlist *keys, struct
         bool used = images.unreadable.count > 0; /* any layer may be one of theirs */
         for (size_t image = 0; image < images.count && !used; image++)
             used = image_uses_layer(&images.items[image], keys->items[i]);
-        if (!used && discard_unless_held(store, LAYERS, keys->items[i], err) < 0)
+        if (!used && collect_unless_held(store, LAYERS, keys->items[i], err) < 0)
             return -1;
     }
     return 0;
 }
 
-int collect_drafts(const struct store *store, struct error *err)
+static int collect_area(const struct store *store, const char *area, struct error *err)
 {
-    AUTO(strlist) drafts = {};
+    AUTO(strlist) names = {};
 
-    if (directory_list(store->dir, "drafts", &drafts, err) < 0)
-        return -1;
-    for (size_t i = 0; i < drafts.count; i++)
-        if (discard_unless_held(store, "drafts", drafts.items[i], err) < 0)
+    if (directory_list(store->dir, area, &names, err) < 0)
+        return err->code == ENOENT ? 0 : -1;
+    for (size_t i = 0; i < names.count; i++)
+        if (collect_unless_held(store, area, names.items[i], err) < 0)
             return -1;
     return 0;
+}
+
+int collect_drafts(const struct store *store, struct error *err)
+{
+    return collect_area(store, "drafts", err);
+}
+
+int collect_caches(const struct store *store, struct error *err)
+{
+    return collect_area(store, CACHES, err) < 0 ? -1 : collect_area(store, OWN_PARTS, err);
 }
 
 int collect_abandoned(const struct store *store, struct error *err)

@@ -15,3 +15,8 @@ int collect_layers(const struct store *store, const struct strlist *keys, struct
 /* These remove what killed processes left: drafts, and containers that were to be removed. */
 int collect_drafts(const struct store *store, struct error *err);
 int collect_abandoned(const struct store *store, struct error *err);
+/* Removes what a start makes again: CUDA's caches, and own parts of shared images. */
+int collect_caches(const struct store *store, struct error *err);
+/* The one that needs no lock. */
+int collect_unless_held(const struct store *store, const char *area, const char *key,
+                        struct error *err);

@@ -9,12 +9,11 @@
 #include "store/item.h"
 #include "store/names.h"
 
-#define DESCRIPTION "image.json"
 #define REPAIR "pull or load the image again, or run 'gpubox verify'"
 
 int image_read(const struct store *store, const char *key, struct image *image, struct error *err)
 {
-    autofree char *path = xasprintf(IMAGES "/%s/" DESCRIPTION, key);
+    autofree char *path = xasprintf(IMAGES "/%s/" IMAGE_DESCRIPTION, key);
     autojson json_object *description = json_read_file(store->dir, path, 2 * MAX_DOCUMENT, err);
 
     if (!is_digest_hex(key) || !description ||
@@ -40,7 +39,7 @@ int image_write(int dir, const struct image *image, struct error *err)
     json_object_object_add(description, "summary", json_object_get(image->summary));
 
     const char *text = json_compact(description);
-    return file_write(dir, DESCRIPTION, text, strlen(text), 0600, err);
+    return file_write(dir, IMAGE_DESCRIPTION, text, strlen(text), 0600, err);
 }
 
 int image_match_id(const struct store *store, const char *text, struct strlist *keys,

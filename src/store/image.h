@@ -6,6 +6,8 @@
 #include "store/reference.h"
 #include "store/store.h"
 
+#define IMAGE_DESCRIPTION "image.json"
+
 constexpr int MAX_DOCUMENT = 16 << 20; /* a manifest, an index or a config */
 constexpr int SHORT_ID = 12;
 

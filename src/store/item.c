@@ -9,6 +9,8 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "store/cache.h"
+#include "store/shared.h"
 
 #define LASTING_MARK "synced"
 
@@ -224,6 +226,7 @@ static void sync_items(const struct store *store)
     flock(turn, LOCK_EX);
     find_unsynced(store, LAYERS, &items, &count);
     find_unsynced(store, IMAGES, &items, &count);
+    find_unsynced(store, OWN_PARTS, &items, &count);
     if (syncfs(turn) < 0 || count == 0)
         return;
     for (size_t i = 0; i < count; i++)
@@ -235,6 +238,7 @@ void store_settle(const struct store *store, bool sync)
 {
     struct error ignored;
 
+    cache_trim(store);
     store_empty_trash(store, &ignored);
     if (sync)
         sync_items(store);

@@ -46,8 +46,8 @@ int draft_begin(const struct store *store, struct draft *draft, struct error *er
 int draft_publish(struct draft *draft, const char *area, const char *key, struct error *err);
 void draft_clear(struct draft *draft);
 
-/* Empties the trash and, with `sync`, brings the store's files to the disk and makes the marks
- * last. */
+/* Trims the caches, empties the trash and, with `sync`, brings the store's files to the disk and
+ * makes the marks last. */
 void store_settle(const struct store *store, bool sync);
 /* The same in a process that nobody waits for. Call it with no other thread running. */
 void store_settle_later(const struct store *store, bool sync);

@@ -49,7 +49,7 @@ int name_set(const struct store *store, const struct reference *name, const stru
     char draft[32] = "drafts/";
 
     random_hex(strchr(draft, '\0'), 16);
-    if (make_directories(store->dir, folder, 0700, err) < 0)
+    if (make_directories(store->dir, folder, 0755, err) < 0)
         return -1;
     if (symlinkat(image->hex, store->dir, draft) < 0 ||
         renameat(store->dir, draft, store->dir, path) < 0)

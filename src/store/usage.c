@@ -6,7 +6,9 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "store/cache.h"
 #include "store/item.h"
+#include "store/shared.h"
 
 /* Blocks that a layer has: those of one file with several names, or those of all its others. */
 struct holding {
@@ -68,8 +70,7 @@ static size_t run_length(const struct holdings *holdings, size_t first)
     return end - first;
 }
 
-/* Leaves out files that also have a name elsewhere. */
-static uint64_t measure_alone(const struct store *store, const char *path)
+uint64_t usage_of(const struct store *store, const char *path)
 {
     AUTO(holdings) holdings = {};
     uint64_t bytes = 0;
@@ -81,11 +82,6 @@ static uint64_t measure_alone(const struct store *store, const char *path)
         bytes += run >= holdings.items[i].names ? holdings.items[i].bytes : 0;
     }
     return bytes;
-}
-
-uint64_t usage_of_trash(const struct store *store)
-{
-    return measure_alone(store, "trash");
 }
 
 /* `uses` says, for each layer and then each image, whether the image has the layer. */
@@ -117,9 +113,10 @@ int usage_measure(const struct store *store, const struct image_list *images, st
         return -1;
     *usage = (struct usage){
         .images = xcalloc(images->count + 1, sizeof *usage->images),
-        .containers = measure_alone(store, "containers"),
-        .volumes = measure_alone(store, "volumes"),
-        .unused = measure_alone(store, "drafts") + usage_of_trash(store),
+        .containers = usage_of(store, "containers"),
+        .volumes = usage_of(store, "volumes"),
+        .caches = usage_of(store, CACHES) + usage_of(store, OWN_PARTS),
+        .unused = usage_of(store, "drafts") + usage_of(store, "trash"),
     };
 
     autofree bool *uses = xcalloc(keys.count * images->count + 1, sizeof *uses);

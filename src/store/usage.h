@@ -11,12 +11,12 @@ struct image_usage {
 struct usage {
     struct image_usage *images; /* one for each of the list's */
     uint64_t layers;            /* all that images use */
-    uint64_t containers, volumes;
+    uint64_t containers, volumes, caches;
     uint64_t unused; /* layers of no image, drafts and the trash */
 };
 
 int usage_measure(const struct store *store, const struct image_list *images, struct usage *usage,
                   struct error *err);
 void usage_clear(struct usage *usage);
-/* What deleting the trash would free. */
-uint64_t usage_of_trash(const struct store *store);
+/* What deleting all that is in one of its directories would free. */
+uint64_t usage_of(const struct store *store, const char *path);

@@ -1,5 +1,6 @@
 #include "store/volume.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -11,8 +12,25 @@
 #include "base/text.h"
 #include "store/place.h"
 
-/* The copy is made aside, so that a volume is never there half filled. A rename onto another's
- * volume fails once that has files; NFS has no RENAME_NOREPLACE. */
+/* Another container may have the volume mounted, so the directory itself stays. A rename onto what
+ * that one has made fails or does no harm; NFS has no RENAME_NOREPLACE. */
+static int move_in(const char *draft, const char *path, struct error *err)
+{
+    AUTO(strlist) names = {};
+
+    if (chmod(draft, S_IRWXU) < 0 || directory_list(AT_FDCWD, draft, &names, err) < 0)
+        return fail_errno(err, "cannot fill %s", path);
+    for (size_t i = 0; i < names.count; i++) {
+        autofree char *from = path_join(draft, names.items[i]),
+                      *to = path_join(path, names.items[i]);
+
+        if (access(to, F_OK) < 0 && rename(from, to) < 0 && errno != ENOTEMPTY)
+            return fail_errno(err, "cannot fill %s", path);
+    }
+    return 0;
+}
+
+/* The copy is made aside, so that a new volume is never there half filled. */
 static int fill(const char *path, const struct tree *image, const char *source, mode_t mode,
                 struct error *err)
 {
@@ -26,11 +44,25 @@ static int fill(const char *path, const struct tree *image, const char *source, 
     int result = make_directories(AT_FDCWD, drafts, 0700, err) < 0
                      ? -1
                      : copy_from_tree(image, source, AT_FDCWD, draft, nullptr, err);
-    if (result == 0 && (chmod(draft, mode | S_IRWXU) < 0 ||
-                        (rename(draft, path) < 0 && errno != EEXIST && errno != ENOTEMPTY)))
+    if (result == 0 && access(path, F_OK) == 0)
+        result = move_in(draft, path, err);
+    else if (result == 0 && (chmod(draft, mode | S_IRWXU) < 0 ||
+                             (rename(draft, path) < 0 && errno != EEXIST && errno != ENOTEMPTY)))
         result = fail_errno(err, "cannot make %s", path);
     remove_tree(AT_FDCWD, draft, &ignored);
     return result;
+}
+
+static bool has_files(const char *path)
+{
+    DIR *dir = opendir(path);
+    int count = 0;
+
+    while (dir && count <= 2 && readdir(dir)) /* past "." and ".." */
+        count++;
+    if (dir)
+        closedir(dir);
+    return count > 2 || (!dir && errno != ENOENT);
 }
 
 static int create(const char *path, const struct tree *image, const char *target, struct error *err)
@@ -46,21 +78,23 @@ static int create(const char *path, const struct tree *image, const char *target
     return fill(path, image, source, st.st_mode & 07777, err);
 }
 
-char *volume_provide(const struct store *store, const char *name, const struct tree *image,
-                     const char *target, struct error *err)
+char *volume_folder(const struct store *store, struct error *err)
 {
     autofree char *lasting = store->is_scratch ? store_usual_path() : xstrdup(store->path);
 
-    if (!lasting) {
-        error_set(err, ENOENT,
-                  "there is no HOME to keep the volume %s in; mount a directory with -v PATH:%s",
-                  name, target);
-        return nullptr;
-    }
+    if (!lasting)
+        error_set(err, ENOENT, "there is no HOME to keep volumes in; mount a directory with -v");
+    return lasting ? path_join(lasting, "volumes") : nullptr;
+}
 
-    autofree char *path = xasprintf("%s/volumes/%s", lasting, name);
-    if (store_check_name("volume", name, err) < 0 ||
-        (access(path, F_OK) < 0 && create(path, image, target, err) < 0))
+char *volume_provide(const struct store *store, const char *name, const struct tree *image,
+                     const char *target, struct error *err)
+{
+    autofree char *folder = volume_folder(store, err);
+    autofree char *path = folder ? path_join(folder, name) : nullptr;
+
+    if (!path || store_check_name("volume", name, err) < 0 ||
+        (!has_files(path) && create(path, image, target, err) < 0))
         return nullptr;
     return take_pointer(path);
 }

@@ -1,0 +1,116 @@
+#include "cli/start.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/cleanup.h"
+#include "cli/launch.h"
+#include "cli/output.h"
+#include "cli/recipe.h"
+#include "cli/run_options.h"
+#include "gpu/request.h"
+#include "sandbox/service.h"
+
+static bool changes_gpus(const struct arguments *args)
+{
+    return option_value(args, "gpus") || option_value(args, "gpu-memory") ||
+           option_value(args, "gpu-share");
+}
+
+/* What is stored must parse, whether or not those GPUs can be had now. */
+static int store_changes(const struct container *container, const struct arguments *args,
+                         const struct recipe *recipe, struct error *err)
+{
+    AUTO(gpu_wish) wish = {};
+    AUTO(sandbox) sandbox = {};
+
+    if (gpu_wish_parse(option_value(args, "gpus"), &sandbox.env, &wish, err) < 0 ||
+        read_run_options(args, &sandbox, err) < 0)
+        return -1;
+    return recipe_update(container, recipe, err);
+}
+
+static int start_one(const struct selected *selected, const struct arguments *args,
+                     struct error *err)
+{
+    bool attaches = option_is_set(args, "attach") || option_is_set(args, "interactive");
+    AUTO(recipe) recipe = {};
+    AUTO(launch) launch = {&recipe.args, .announcement = selected->text, .job = job_read()};
+    const struct container *container = &launch.container;
+
+    launch.mode = option_is_set(args, "service") ? LAUNCH_SERVICE
+                  : attaches                     ? LAUNCH_ATTACHED
+                                                 : LAUNCH_DETACHED;
+    launch.job.launcher = LAUNCHER_NONE;
+    if (store_open(&launch.store, err) < 0 ||
+        container_find(&launch.store, selected->container.id.hex, &launch.container, err) < 0)
+        return -1;
+    if (container->running && (launch.mode != LAUNCH_DETACHED || changes_gpus(args)))
+        return fail(err, EBUSY, "the container %s is running; stop it first", selected->text);
+    if (container->running)
+        return puts(selected->text), 0;
+    if (attaches && container_is_service(container))
+        return fail(err, ENOTSUP, "systemd runs the container %s; follow it with 'gpubox logs -f'",
+                    selected->text);
+    if (recipe_read(container, args, &recipe, err) < 0 ||
+        (changes_gpus(args) && store_changes(container, args, &recipe, err) < 0))
+        return -1;
+    if (!launch.job.scheduler)
+        recipe_restore_variables(&recipe);
+    launch.recipe = recipe.stored;
+
+    int status = launch_container(&launch, err);
+    if (launch.mode != LAUNCH_SERVICE)
+        return status;
+    if (status < 0)
+        print_error(err);
+    return service_exit_status(container, status != 0);
+}
+
+int start_selection(struct selection *selection, const struct arguments *args, struct error *err)
+{
+    for (size_t i = 0; i < selection->count; i++) {
+        int status = start_one(&selection->items[i], args, err);
+
+        if (status < 0)
+            selection_report(selection, i, -1, err);
+        else if (status > 0)
+            selection->status = EXIT_FAILURE;
+    }
+    return selection->status;
+}
+
+static int start_containers(const struct arguments *args, struct error *err)
+{
+    AUTO(selection) selection = {};
+    bool stays = option_is_set(args, "attach") || option_is_set(args, "interactive") ||
+                 option_is_set(args, "service");
+
+    if (stays && args->operands.count > 1)
+        return fail_usage(err, "only one container can be attached");
+    if (selection_open(&selection, args, false, err) < 0)
+        return -1;
+    return stays && selection.count ? start_one(selection.items, args, err)
+                                    : start_selection(&selection, args, err);
+}
+
+const struct command start_command = {
+    .usage = "CONTAINER...",
+    .description =
+        "It runs the same command with the same options and variables, on the files that\n"
+        "it left. GPU options given here replace the container's from now on.\n",
+    .examples = "gpubox start train\n"
+                "gpubox start --gpus free --wait train\n"
+                "gpubox start -ai shell\n",
+    .options =
+        (const struct option_spec[]){
+            {"attach", 'a', nullptr, "Stay in the foreground, and exit with the command's status"},
+            {"interactive", 'i', nullptr, "The same; stdin goes in if it was run with -i"},
+            GPU_OPTIONS,
+            {"service", 0, nullptr, "Supervise it for systemd, as the unit of --restart does"},
+            {},
+        },
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .run = start_containers,
+};
