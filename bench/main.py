@@ -8,14 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cluster
+import daily
 import diagnosis
 import matmul
 import pull
+import push
 import start
 import toolkit
 
+import selftest
+
 DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit"]
-DEFAULT_PARTS += ["ranks", "export", "matmul"]
+DEFAULT_PARTS += ["ranks", "export", "daily", "gpus", "shared", "push", "matmul", "selftest"]
 
 
 def default_directories() -> list[Path]:
@@ -41,6 +45,8 @@ def main() -> None:
     parts: dict[str, Callable[[], None]] = {
         "start": start.warm_start,
         "pull": pull_each,
+        "push": lambda: push.against_rivals(directories[0], options.runs),
+        "selftest": selftest.against_pytorch,
         "links": lambda: pull.over_slow_links(directories[0]),
         "commands": lambda: pull.other_commands(directories[0]),
         "sharing": lambda: pull.rebuilt_layer(directories[0]),
@@ -49,6 +55,9 @@ def main() -> None:
         "toolkit": toolkit.under_engines,
         "ranks": cluster.ranks,
         "export": lambda: cluster.one_file(directories[0]),
+        "daily": daily.containers,
+        "gpus": daily.gpus,
+        "shared": lambda: daily.shared_image(directories[0]),
         "matmul": matmul.matrix_product,
     }
     if unknown := set(options.parts) - set(parts):

@@ -12,13 +12,14 @@ from support.hosts import Host
 from support.images import Layer, shell_image
 
 RUNS = 200
+QUIET = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 
 
 def milliseconds(command: list[str], env: dict[str, str]) -> float:
     # The kernel takes namespaces down after a process has gone; no run should pay for the last.
     time.sleep(0.02)
     start = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
+    _, status = os.waitpid(os.posix_spawnp(command[0], command, env, file_actions=QUIET), 0)
     assert status == 0, command
     return (time.perf_counter() - start) * 1000
 

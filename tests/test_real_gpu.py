@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from support.box import (
@@ -14,6 +15,7 @@ from support.box import (
     ROOT,
     Box,
     make_public_directory,
+    processes_of,
     remove_directory,
     wait_until,
 )
@@ -42,6 +44,7 @@ def box(program):
     shutil.copytree(ROOT / "examples", box.home / "src", dirs_exist_ok=True)
     box.own(box.home)
     yield box
+    box.remove_containers()
     remove_directory(directory)
 
 
@@ -176,6 +179,27 @@ def test_the_doctor_finds_nothing_wrong(box, env):
     assert "cuInit works" in report["layers"][-1]["details"]
 
 
+def build_square(box, target):
+    program, virtual = box.home / target, target.replace("sm_", "compute_")
+    source, flag = box.home / "src/square.cu", f"-gencode=arch={virtual},code={target}"
+    subprocess.run(["nvcc", "-c", flag, source, "-o", f"{program}.o"], check=True)
+    subprocess.run(["nvcc", f"{program}.o", "-o", program], check=True)
+    return program
+
+
+def image_of(program):
+    base = Layer()
+    needed = re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))
+    folder = os.path.dirname(next(path for path in needed if "libc.so" in path))
+    for path in {
+        *needed,
+        *(f"{folder}/lib{name}" for name in "dl.so.2 m.so.6 pthread.so.0 rt.so.1".split()),
+    }:
+        with open(path, "rb") as library:
+            base.file(path[1:], library.read(), 0o755)
+    return Image(base, Layer().file("square", program.read_bytes(), 0o755), Cmd=["/square"])
+
+
 def test_check_agrees_with_what_happens(box):
     """Each program is built for one target, by this machine's nvcc."""
     if not shutil.which("nvcc"):
@@ -185,27 +209,11 @@ def test_check_agrees_with_what_happens(box):
     )
     targets += " compute_90a compute_100 compute_120"
 
-    def build(target):
-        program, virtual = box.home / target, target.replace("sm_", "compute_")
-        source, flag = box.home / "src/square.cu", f"-gencode=arch={virtual},code={target}"
-        subprocess.run(["nvcc", "-c", flag, source, "-o", f"{program}.o"], check=True)
-        subprocess.run(["nvcc", f"{program}.o", "-o", program], check=True)
-        return program
-
-    base = Layer()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        programs = list(pool.map(build, targets.split()))
-    needed = re.findall(r"/\S+", subprocess.check_output(["ldd", programs[0]], text=True))
-    folder = os.path.dirname(next(path for path in needed if "libc.so" in path))
-    for path in {
-        *needed,
-        *(f"{folder}/lib{name}" for name in "dl.so.2 m.so.6 pthread.so.0 rt.so.1".split()),
-    }:
-        with open(path, "rb") as library:
-            base.file(path[1:], library.read(), 0o755)
+        programs = list(pool.map(partial(build_square, box), targets.split()))
     seen = set()
     for program in programs:
-        box.load(Image(base, Layer().file("square", program.read_bytes(), 0o755), Cmd=["/square"]))
+        box.load(image_of(program))
         verdict = json.loads(box("check", "--json", "test", status=None).stdout)["verdict"]
         result = box("run", "--rm", "--net=none", "test", status=None)
         assert verdict == ("runs" if result.stdout == "right\n" else "fails"), (program, result)
@@ -232,3 +240,79 @@ def test_docker_launches_a_kernel_in_all_three_ways(box, namespaces):
         for way in ["--gpus=all", "--runtime=nvidia", "--device=nvidia.com/gpu=0"]:
             assert b"results are right" in docker("run", "--rm", "--net=none", way, "hello"), way
         assert b"no kernel" in docker("run", "--rm", "--net=none", "hello")
+
+
+def smi(query):
+    words = ["nvidia-smi", "-i", "0", query, "--format=csv,noheader,nounits"]
+    return subprocess.check_output(words, text=True).strip().split(", ")
+
+
+def test_gpus_agrees_with_nvidia_smi_and_names_the_container(box, run):
+    code = (
+        "import time, torch; x = torch.ones(1 << 28, device='cuda'); print('up'); time.sleep(600)"
+    )
+    run("python3", "-uc", code, options=["-d", "--name=train", "--gpus=free"])
+    wait_until(lambda: "up" in box("logs", "train").stdout, "it has the memory", seconds=120)
+    ours = box.json("gpus", "--json")["gpus"][0]
+    fields = "name,uuid,memory.used,memory.total,pcie.link.width.current,temperature.gpu,enforced.power.limit"
+    name, uuid, *numbers = smi(f"--query-gpu={fields}")
+    assert (ours["name"], ours["uuid"]) == (name, uuid)
+    assert [float(number) for number in numbers] == pytest.approx(
+        [
+            ours["memoryUsed"] / 2**20,
+            ours["memoryTotal"] / 2**20,
+            ours["linkWidth"],
+            ours["celsius"],
+            ours["milliwattsLimit"] / 1000,
+        ],
+        abs=2,
+    )
+    (process,) = ours["processes"]
+    pid, memory = map(int, smi("--query-compute-apps=pid,used_memory"))
+    assert (process["pid"], process["memory"] >> 20) == (pid, pytest.approx(memory, abs=1))
+    assert (process["container"], process["image"], process["uid"]) == ("train", run.image, box.uid)
+    assert ours["claim"]["container"] == "train"
+    assert box("gpus", "-L").stdout == subprocess.check_output(["nvidia-smi", "-L"], text=True)
+    assert uuid in box("exec", "train", "nvidia-smi", "-L").stdout
+    count = len(box.json("gpus", "--json")["gpus"])
+    assert "are free" in run("true", options=[f"--gpus=free:{count}"], status=125).stderr
+    box("stop", "train")
+
+
+def test_limits_through_mps(box, run):
+    code = """
+import torch
+print(torch.cuda.get_device_properties(0).multi_processor_count)
+for gibibytes in [1, 3]:
+    try:
+        print(torch.ones(gibibytes << 28, device="cuda")[-1].item())
+    except torch.OutOfMemoryError:
+        print("refused")
+"""
+    cores, *unlimited = run("python3", "-c", code).stdout.split()
+    assert unlimited == ["1.0", "1.0"]
+    limits = ["--gpus=1", "--gpu-memory=2G"]
+    raised = [*limits, "--gpu-share=50%", "-eCUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=8G"]
+    share, *limited = run("python3", "-c", code, options=raised).stdout.split()
+    assert limited == ["1.0", "refused"] and 0.4 < int(share) / int(cores) <= 0.51
+    forgetful = f"exec env -i $(command -v python3) -c '{code}'"
+    assert run("sh", "-c", forgetful, options=limits).stdout.split()[1:] == ["1.0", "refused"]
+    wait_until(lambda: not processes_of(box), "MPS has ended")
+    wait_until(lambda: box.json("gpus", "--json")["gpus"][0]["processes"] == [], "the GPU is free")
+
+
+def test_ptx_is_compiled_once(box):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    box.load(image_of(build_square(box, "compute_80")))
+
+    def compiled():
+        files = (box.store / "caches").glob("*/*/*/*")
+        return {path: path.stat().st_mtime_ns for path in files}
+
+    before = compiled()
+    words = ["run", "--rm", "--net=none", "test"]
+    assert box(*words).stdout == "right\n"
+    first = compiled()
+    assert len(first) > len(before)
+    assert box(*words).stdout == "right\n" and compiled() == first

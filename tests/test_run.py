@@ -212,7 +212,7 @@ def test_rm_kills_only_when_forced(shell):
     with start_script(shell, "echo ready; sleep 600", "--name=busy") as process:
         assert "is running" in shell("rm", "busy", status=1).stderr
         shell("rm", "-f", shell("ps", "-q").stdout.strip())
-        assert process.wait(20) == -9
+        assert process.wait(20) == 137
 
 
 def test_made_for_training(shell):

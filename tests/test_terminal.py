@@ -1,48 +1,21 @@
 """-t: a real pty, with raw input and resizing."""
 
-import fcntl
-import os
-import pty
-import select
-import struct
 import termios
 
 import pytest
-
-
-class Terminal:
-    def __init__(self, box, *arguments):
-        self.master, self.slave = pty.openpty()
-        self.resize(30, 100)
-        self.settings = termios.tcgetattr(self.slave)
-        self.screen = b""
-        self.process = box.start(
-            *["run", "--rm", "--net=none", *arguments],
-            **dict.fromkeys(["stdin", "stdout", "stderr"], self.slave),
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def type(self, text):
-        os.write(self.master, text.encode())
-
-    def expect(self, text):
-        while text.encode() not in self.screen:
-            assert select.select([self.master], [], [], 20)[0], self.screen
-            self.screen += os.read(self.master, 4096)
-        self.screen = self.screen.split(text.encode(), 1)[1]
+from support.terminal import Terminal
 
 
 @pytest.fixture
 def terminal(shell):
     made = []
-    yield lambda *arguments: made.append(Terminal(shell, *arguments)) or made[-1]
+    yield (
+        lambda *arguments: (
+            made.append(Terminal(shell, "run", "--rm", "--net=none", *arguments)) or made[-1]
+        )
+    )
     for one in made:
-        one.process.kill()
-        one.process.wait()
+        one.close()
 
 
 def test_an_interactive_shell(terminal):

@@ -13,6 +13,8 @@ BUILD = ROOT / os.environ.get("GPUBOX_BUILD", "build")
 
 # When root runs the tests, this id plays the ordinary user. It needs no account.
 ORDINARY_ID = 47011
+# A script that runs until it is stopped, and runs its traps at once.
+LOOP = "echo up; while :; do sleep 1 & wait; done"
 
 
 def wait_until(condition, what, seconds=20):
@@ -49,6 +51,25 @@ def is_alive(marker):
     return False
 
 
+def processes_of(box):
+    """The name of each live process, by pid, that has this box's store open or descends from one
+    that has."""
+    parents, names, found = {}, {}, set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            pid = int(folder.name)
+            name, rest = (folder / "stat").read_text().partition("(")[2].rsplit(")", 1)
+            if rest.split()[0] == "Z":
+                continue
+            names[pid], parents[pid] = name, int(rest.split()[1])
+            if any(os.readlink(fd).startswith(str(box.store)) for fd in (folder / "fd").iterdir()):
+                found.add(pid)
+    found.discard(os.getpid())
+    while more := {pid for pid in parents if parents[pid] in found} - found:
+        found |= more
+    return {pid: names[pid] for pid in found}
+
+
 class Namespaces:
     """Mount, network and UTS namespaces of a test's own. It needs root."""
 
@@ -82,6 +103,7 @@ class Box:
             "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin",
             "HOME": str(home),
             "GPUBOX_STORE": str(self.store),
+            "GPUBOX_SHARED_STORE": str(home.parent / "shared-store"),
             "GPUBOX_SYSROOT": str(home / "bare-host"),
             # Nothing listens here, so no slip can take a test to a public registry.
             "https_proxy": "http://127.0.0.1:9",
@@ -153,6 +175,27 @@ class Box:
         """Puts a support.images.Image into the store under `name`, and returns the name."""
         self("load", input=image.archive(name))
         return name
+
+    def pid_of(self, *names):
+        """The first of this box's processes that has one of these names."""
+        return min(pid for pid, name in processes_of(self).items() if name in names)
+
+    def remove_containers(self):
+        """Ends whatever a test has left running."""
+        if (self.store / "containers").is_dir() and (ids := self("ps", "-aq").stdout.split()):
+            self("rm", "-f", *ids, status=None)
+
+    def detach(self, name, script, *options, **keywords):
+        """Starts a shell script in a detached container with no network, and returns its id."""
+        flags = ["-d", "--name", name, "--network", "none", *options]
+        return self("run", *flags, "test", "sh", "-c", script, **keywords).stdout.strip()
+
+    def await_log(self, name, text):
+        wait_until(lambda: text in self("logs", name).stdout, f"{name} has printed {text}")
+
+    def state(self, name):
+        """What `ps -a --json` has for a container, or None."""
+        return next((c for c in self.json("ps", "-a", "--json") if c["name"] == name), None)
 
     def sh(self, script, *options, image="test", **keywords):
         """Runs a shell script in a throwaway container with no network, and returns its output."""
