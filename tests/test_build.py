@@ -147,6 +147,44 @@ def test_the_cache_targets_and_prune(builder):
     build(builder, "FROM built\nRUN test -s /r", name="on-top")
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "COPY in/a /\nRUN cp /a /seen",
+        "RUN --mount=type=bind,source=in/a,target=/a cp /a /seen",
+        "RUN --mount=type=bind,target=/m cp /m/in/a /seen",
+        "COPY in/a /\nFROM test\nRUN --mount=type=bind,from=first,target=/m cp /m/a /seen",
+    ],
+    ids=["copied", "file-mounted", "context-mounted", "stage-mounted"],
+)
+def test_the_cache_sees_a_changed_file(builder, steps):
+    ids = []
+    for content in ["1", "2", "2", "1"]:
+        builder.write("context/in/a", content)
+        build(builder, f"FROM test AS first\n{steps}")
+        assert builder.sh("cat /seen", image="built") == content
+        ids.append(image_id(builder, "built"))
+    assert ids[1] == ids[2] or "from=first" in steps
+
+
+def test_the_cache_sees_changed_owners_modes_and_arguments(builder):
+    builder.write("context/a", "a")
+    for owner, mode, place in [(5, 600, "x"), (6, 600, "x"), (6, 640, "x"), (6, 640, "y")]:
+        text = f"ARG TO\nFROM test\nARG TO\nCOPY --chown={owner} --chmod={mode} a /$TO"
+        build(builder, text, f"--build-arg=TO={place}")
+        copied = last_layer(builder, "built")[place]
+        assert (copied.uid, f"{copied.mode & 0o777:o}") == (owner, str(mode))
+
+
+def test_options_reach_the_steps(builder):
+    text = "FROM test\nRUN ulimit -n; cat /etc/hosts; df -m /dev/shm"
+    options = ["--ulimit=nofile=77", "--add-host=db:10.1.2.3", "--shm-size=123m", "--label=a=b,c"]
+    said = build(builder, text, *options, "--network=none").stderr.split()
+    assert "77" in said and "123" in said
+    assert saved(builder, "built")[0]["config"]["Labels"] == {"a": "b,c"}
+    assert "10.1.2.3" in build(builder, text, *options, "--no-cache").stderr
+
+
 def test_secrets_and_ignored_files_stay_out(builder):
     builder.write("token", "from-a-file")
     builder.write("context/.env", "private")
@@ -198,7 +236,9 @@ def test_a_failed_or_interrupted_step_leaves_the_tag(builder):
         assert "ended by signal 15" in process.communicate(timeout=30)[1]
     wait_until(lambda: not is_alive(marker), "the step has ended")
     assert image_id(builder, "built") == before
-    assert [path for path in builder.contents() if path not in contents and "cache" not in path] == []
+    assert [
+        path for path in builder.contents() if path not in contents and "cache" not in path
+    ] == []
 
 
 GPU_STEPS = f"""
@@ -240,7 +280,9 @@ def test_a_cache_with_a_folder_of_the_steps_own_loses_only_the_driver(builder, s
     load_gpu_base(builder)
     text = f"FROM gpu\nRUN mkdir /own; cp {LIB}/libc.so.6 /own; ldconfig /own; ldconfig -p"
     assert "libcuda.so.1" in build(builder, text, "--gpus", "all").stderr
-    listed = builder.sh("ldconfig -p; cat /var/cache/ldconfig/*", "--gpus=none", image="built", errors="replace")
+    listed = builder.sh(
+        "ldconfig -p; cat /var/cache/ldconfig/*", "--gpus=none", image="built", errors="replace"
+    )
     assert "/own/libc.so.6" in listed and "cuda" not in listed
     assert not [name for name in last_layer(builder, "built") if "cuda" in name]
 

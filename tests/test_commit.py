@@ -48,7 +48,10 @@ def test_what_was_written_and_deleted_with_the_images_owners(any_box):
 
     tree = flattened(box, "made")
     owners = {path: tree[path][2:4] for path in tree if tree[path][2:4] != (0, 0)}
-    assert owners == {"etc/shadow": (0, 42), **dict.fromkeys(["home/app", "home/app/notes"], (1000, 1001))}
+    assert owners == {
+        "etc/shadow": (0, 42),
+        **dict.fromkeys(["home/app", "home/app/notes"], (1000, 1001)),
+    }
     assert tree["bin/helper"][1] == 0o4755 and tree["shut/file"][1] == 0
     assert "näme\udcff" in tree and "opt/gone" not in tree and "opt/tool/old" not in tree
     assert CAPABILITY.items() <= last_layer(box, "made")["bin/helper"].pax_headers.items()
@@ -119,7 +122,9 @@ def test_changes(box):
         "STOPSIGNAL SIGINT",
         "ONBUILD RUN make",
     ]
-    box("commit", *(f"--change={text}" for text in changes), "-m", "why", "-a", "me", "work", "made")
+    box(
+        "commit", *(f"--change={text}" for text in changes), "-m", "why", "-a", "me", "work", "made"
+    )
     config, layers = saved(box, "made")
     assert config["config"] == {
         "Env": ["PATH=/opt:/bin", "A=two words", "B=$A", "C=$D!", "LINE=all of it"],

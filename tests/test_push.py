@@ -158,7 +158,9 @@ def test_a_login_goes_to_no_other_host(box, registry, front, repository):
     def send_elsewhere(request):
         if request.command == "POST" and request.headers["Authorization"]:
             request.headers.replace_header("Host", storage.host)
-        return not request.headers["Authorization"] and request.answer(401, WWW_Authenticate="Basic")
+        return not request.headers["Authorization"] and request.answer(
+            401, WWW_Authenticate="Basic"
+        )
 
     server = front(send_elsewhere)
     box.write(".docker/config.json", json.dumps({"auths": {server.host: {"auth": "YTpi"}}}))

@@ -18,12 +18,15 @@ STEP = "ldconfig && rm /var/cache/ldconfig/aux-cache && { /hello || echo no kern
 
 
 def hello_layer():
-    """The program that launches a kernel, its loader, and what the driver needs of the C library."""
+    """A program that launches a kernel, its loader, and what the driver needs of the C library."""
     linked = subprocess.check_output(["ldd", BUILD / "hello"], text=True)
     loader = Path(re.search(r"\s(/\S*/ld-\S+)", linked)[1])
     folder = Path(re.search(r"(/\S+)/libc\.so\.6", linked)[1])
     layer = Layer().file("hello", (BUILD / "hello").read_bytes(), 0o755).dir("usr/bin")
-    for path in [loader, *(folder / name for name in ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"])]:
+    for path in [
+        loader,
+        *(folder / name for name in ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"]),
+    ]:
         layer.file(str(path)[1:], path.read_bytes(), 0o755)
     return layer
 
@@ -42,7 +45,7 @@ def builder(any_box, namespaces):
 def test_a_step_launches_a_kernel_and_the_tree_is_that_of_a_build_with_no_gpu(builder):
     builder.write("context/Dockerfile", f"FROM test\nRUN {STEP}\nUSER 1000\nRUN /hello || true")
     log = builder("build", "--gpus", "all", "-t", "with", "context").stderr
-    assert log.count("results are right") == 2
+    assert log.count("GPU 0, ") == 2 and "results are right" in log
     assert "\nno kernel ran" in builder("build", "-t", "without", "context").stderr
     assert flattened(builder, "with") == flattened(builder, "without")
     assert "results are right" in builder.sh("/hello", image="with")

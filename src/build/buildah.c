@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
@@ -100,14 +101,20 @@ static int find_buildah(struct strlist *command, struct error *err)
     char *program = found ? realpath(found, nullptr) : nullptr;
 
     if (!program)
-        return fail(err, ENOENT, "building needs Buildah, which reads the Dockerfile; " GET_BUILDAH);
+        return fail(err, ENOENT,
+                    "building needs Buildah, which reads the Dockerfile; " GET_BUILDAH);
     strlist_adopt(command, program);
     strlist_add(command, "--log-level=error");
     return 0;
 }
 
+bool buildah_is_before(const struct buildah *buildah, const char *version)
+{
+    return *buildah->version.text && version_compare(buildah->version.text, version) < 0;
+}
+
 /* It prints "buildah version 1.28.2 (...)". */
-static int check_version(const struct buildah *buildah, struct error *err)
+static int check_version(struct buildah *buildah, struct error *err)
 {
     AUTO(buffer) text = {};
     AUTO(strlist) words = {};
@@ -115,16 +122,18 @@ static int check_version(const struct buildah *buildah, struct error *err)
     if (buildah_ask(buildah, (const char *[]){"--version", nullptr}, &text, err) < 0)
         return -1;
     strlist_split(&words, text.size > 0 ? text.data : "", " -");
-    if (words.count > 2 && is_version(words.items[2]) &&
-        version_compare(words.items[2], OLDEST_BUILDAH) < 0)
+    if (words.count > 2 && is_version(words.items[2]))
+        snprintf(buildah->version.text, sizeof buildah->version.text, "%s", words.items[2]);
+    if (buildah_is_before(buildah, OLDEST_BUILDAH))
         return fail(err, ENOTSUP,
                     "building needs Buildah " OLDEST_BUILDAH " or later, and this is %s; "
                     "conda-forge has a newer one",
-                    words.items[2]);
+                    buildah->version.text);
     return 0;
 }
 
-/* Ranges may come from files or from a directory service, and need newuidmap, so Buildah is asked. */
+/* Ranges may come from files or from a directory service, and need newuidmap, so Buildah is asked.
+ */
 static int count_ids(struct buildah *buildah, struct error *err)
 {
     AUTO(buffer) map = {};
@@ -186,9 +195,9 @@ int buildah_open(struct buildah *buildah, const struct store *store, bool with_g
     strlist_adopt(settings, xasprintf("--runroot=%s/run/storage", buildah->folder));
     if (check_version(buildah, err) < 0 || count_ids(buildah, err) < 0)
         return -1;
-    strlist_adopt(settings, xasprintf("--root=%s/" CACHE "/%s%s", store->path,
-                                      with_gpus ? "gpu" : "no-gpu",
-                                      buildah->has_one_id ? "-one-id" : ""));
+    strlist_adopt(settings,
+                  xasprintf("--root=%s/" CACHE "/%s%s", store->path, with_gpus ? "gpu" : "no-gpu",
+                            buildah->has_one_id ? "-one-id" : ""));
     if (buildah->has_one_id)
         strlist_add(settings, "--storage-opt=overlay.ignore_chown_errors=true");
     return 0;

@@ -6,7 +6,8 @@
 #include "build/instructions.h"
 #include "build/words.h"
 
-#define KEYWORDS "CMD, ENTRYPOINT, ENV, EXPOSE, LABEL, ONBUILD, STOPSIGNAL, USER, VOLUME and WORKDIR"
+#define KEYWORDS                                                                                   \
+    "CMD, ENTRYPOINT, ENV, EXPOSE, LABEL, ONBUILD, STOPSIGNAL, USER, VOLUME and WORKDIR"
 
 struct change {
     json_object *settings;
@@ -146,11 +147,16 @@ static const struct {
     const char *keyword, *key;
     bool (*apply)(struct change *change);
 } kinds[] = {
-    {"cmd", "Cmd", set_command},           {"entrypoint", "Entrypoint", set_command},
-    {"env", "Env", set_variables},         {"expose", "ExposedPorts", add_ports},
-    {"label", "Labels", set_labels},       {"onbuild", "OnBuild", add_trigger},
-    {"stopsignal", "StopSignal", set_word}, {"user", "User", set_word},
-    {"volume", "Volumes", add_volumes},    {"workdir", "WorkingDir", set_directory},
+    {"cmd", "Cmd", set_command},
+    {"entrypoint", "Entrypoint", set_command},
+    {"env", "Env", set_variables},
+    {"expose", "ExposedPorts", add_ports},
+    {"label", "Labels", set_labels},
+    {"onbuild", "OnBuild", add_trigger},
+    {"stopsignal", "StopSignal", set_word},
+    {"user", "User", set_word},
+    {"volume", "Volumes", add_volumes},
+    {"workdir", "WorkingDir", set_directory},
 };
 
 static int apply_instruction(json_object *settings, const struct instruction *instruction,
@@ -166,7 +172,8 @@ static int apply_instruction(json_object *settings, const struct instruction *in
             continue;
         if (!*instruction->arguments || !kinds[i].apply(&change))
             return fail(err, EINVAL, "its arguments are not as a Dockerfile has them");
-        return change.lexer.is_unbalanced ? fail(err, EINVAL, "a quote or a brace is left open") : 0;
+        return change.lexer.is_unbalanced ? fail(err, EINVAL, "a quote or a brace is left open")
+                                          : 0;
     }
     return fail(err, EINVAL, "it takes only " KEYWORDS);
 }

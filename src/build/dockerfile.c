@@ -1,6 +1,5 @@
 #include "build/dockerfile.h"
 
-#include <ctype.h>
 #include <strings.h>
 
 #include "base/alloc.h"
@@ -31,7 +30,7 @@ static struct stage *last_stage(const struct dockerfile *file)
     return &file->stages[file->stage_count - 1];
 }
 
-static size_t stage_named(const struct dockerfile *file, const char *name)
+size_t stage_named(const struct dockerfile *file, const char *name)
 {
     for (size_t i = file->stage_count; i-- > 0;)
         if (file->stages[i].name && strcasecmp(file->stages[i].name, name) == 0)
@@ -140,22 +139,41 @@ static void note_owner(struct parser *parser, const char *what, const char *owne
     struct stage *stage = last_stage(parser->file);
 
     if (owner && !is_root(owner) && !stage->other_owner)
-        stage->other_owner = xasprintf("%s:%u: %s%s", parser->file->path,
-                                       parser->file->instructions.items[parser->index].line, what,
-                                       owner);
+        stage->other_owner =
+            xasprintf("%s:%u: %s%s", parser->file->path,
+                      parser->file->instructions.items[parser->index].line, what, owner);
 }
 
 static void read_mount(struct parser *parser)
 {
+    struct dockerfile *file = parser->file;
     struct lexer *lexer = &parser->lexer;
+    AUTO(strlist) options = {};
+    bool is_of_context = true, is_of_stage = false;
 
     for (bool more = true; more; lexer->rest += more) {
-        if (take_flag(lexer, "from="))
-            take_source(parser, "," BLANKS, true);
-        else
-            free(lexer_take(lexer, "," BLANKS));
+        if (take_flag(lexer, "from=")) {
+            is_of_context = false;
+            is_of_stage = take_source(parser, "," BLANKS, true)->stage != NO_STAGE;
+        } else {
+            strlist_adopt(&options, lexer_take(lexer, "," BLANKS));
+        }
         more = *lexer->rest == ',';
     }
+
+    const char *type = env_get(&options, "type"), *path = env_get(&options, "source");
+    size_t end = (size_t)(lexer->rest - parser->text);
+    if (!path)
+        path = env_get(&options, "src");
+    if ((!type || equal(type, "bind")) && (is_of_context || is_of_stage))
+        *array_append(file->sources, file->source_count) =
+            (struct source){parser->index,
+                            end,
+                            end,
+                            file->stage_count - 1,
+                            NO_STAGE,
+                            .is_mounts_end = true,
+                            .path = is_of_context ? xstrdup(path ? path : "") : nullptr};
 }
 
 static void read_flags(struct parser *parser, const char *keyword)
@@ -182,8 +200,9 @@ static int read_instruction(struct parser *parser, const char *keyword, struct e
 {
     struct dockerfile *file = parser->file;
 
-    parser->lexer = (struct lexer){parser->text, file->stage_count ? &parser->locals : &parser->globals,
-                                   file->instructions.escape};
+    parser->lexer =
+        (struct lexer){parser->text, file->stage_count ? &parser->locals : &parser->globals,
+                       file->instructions.escape};
     if (equal(keyword, "from"))
         return read_from(parser, err);
     if (equal(keyword, "arg")) {
@@ -210,9 +229,9 @@ static int check_source(const struct dockerfile *file, const struct source *sour
     if (source->image && !*source->image)
         return fail(err, EINVAL, "%s:%u: '%.200s' names no image; set its ARG with --build-arg",
                     file->path, instruction->line, instruction->arguments);
-    if (source->stage != NO_STAGE ? source->stage >= source->owner
-                                  : source->image && !is_base &&
-                                        stage_named(file, source->image) != NO_STAGE)
+    if (source->stage != NO_STAGE
+            ? source->stage >= source->owner
+            : source->image && !is_base && stage_named(file, source->image) != NO_STAGE)
         return fail(err, EINVAL, "%s:%u: it uses a stage that does not come before its own",
                     file->path, instruction->line);
     return 0;
@@ -275,62 +294,6 @@ const struct source *dockerfile_base(const struct dockerfile *file)
     return base;
 }
 
-static void format_source(const struct dockerfile *file, const struct source *source,
-                          struct buffer *out)
-{
-    const char *name = source->stage == NO_STAGE ? nullptr : file->stages[source->stage].name;
-    size_t number = 0;
-
-    if (source->stage == NO_STAGE) {
-        buffer_printf(out, "%s", source->image ? source->alias : "scratch");
-    } else if (name && (source->start == 0 || stage_named(file, name) == source->stage)) {
-        buffer_printf(out, "%s", name); /* only a FROM begins with its source */
-    } else {
-        for (size_t i = 0; i < source->stage; i++)
-            number += file->stages[i].is_needed;
-        buffer_printf(out, "%zu", number);
-    }
-}
-
-/* `source` is the first that does not belong to an earlier instruction. */
-static void format_instruction(const struct dockerfile *file, size_t index, size_t source,
-                               struct buffer *out)
-{
-    const struct instruction *instruction = &file->instructions.items[index];
-    size_t done = 0;
-
-    for (const char *letter = instruction->keyword; *letter; letter++)
-        buffer_printf(out, "%c", toupper((unsigned char)*letter));
-    buffer_printf(out, " ");
-    for (; source < file->source_count && file->sources[source].instruction == index; source++) {
-        buffer_add(out, instruction->arguments + done, file->sources[source].start - done);
-        format_source(file, &file->sources[source], out);
-        done = file->sources[source].end;
-    }
-    buffer_printf(out, "%s\n%s", instruction->arguments + done, instruction->heredocs);
-}
-
-void dockerfile_format(const struct dockerfile *file, struct buffer *out)
-{
-    size_t stages = 0, source = 0, counted = out->size;
-    unsigned line = 1;
-
-    if (file->instructions.escape != '\\')
-        buffer_printf(out, "# escape=%c\n", file->instructions.escape);
-    for (size_t i = 0; i < file->instructions.count; i++) {
-        stages += equal(file->instructions.items[i].keyword, "from");
-        if (stages > 0 && !file->stages[stages - 1].is_needed)
-            continue;
-        for (; counted < out->size; counted++)
-            line += out->data[counted] == '\n';
-        for (unsigned blank = line; blank < file->instructions.items[i].line; blank++)
-            buffer_add(out, "\n", 1);
-        while (source < file->source_count && file->sources[source].instruction < i)
-            source++;
-        format_instruction(file, i, source, out);
-    }
-}
-
 void dockerfile_clear(struct dockerfile *file)
 {
     instruction_list_clear(&file->instructions);
@@ -338,6 +301,7 @@ void dockerfile_clear(struct dockerfile *file)
         free(file->sources[i].image);
         free(file->sources[i].platform);
         free(file->sources[i].alias);
+        free(file->sources[i].path);
     }
     for (size_t i = 0; i < file->stage_count; i++) {
         free(file->stages[i].name);

@@ -1,5 +1,6 @@
-/* What gpubox must know of a Dockerfile before Buildah interprets it: which images its target needs.
- * Buildah then gets a copy that names each as gpubox has handed it over, and so never pulls. */
+/* What gpubox must know of a Dockerfile before Buildah interprets it: which images its target
+ * needs. Buildah then gets a copy that names each as gpubox has handed it over, and so never pulls.
+ */
 #pragma once
 
 #include "build/instructions.h"
@@ -10,17 +11,19 @@
 /* A FROM, a COPY --from or a RUN --mount=from. */
 struct source {
     size_t instruction;
-    size_t start, end; /* of the name, in the instruction's arguments */
-    size_t owner;      /* the stage that the instruction is in */
-    size_t stage;      /* that it names, or NO_STAGE */
-    char *image;       /* that it names; null for a stage and for scratch */
-    char *platform;    /* or null */
-    char *alias;       /* the image's name in Buildah, which the caller fills in */
+    size_t start, end;  /* of the name, in the instruction's arguments */
+    size_t owner;       /* the stage that the instruction is in */
+    size_t stage;       /* that it names, or NO_STAGE */
+    char *image;        /* that it names; null for a stage and for scratch */
+    char *platform;     /* or null */
+    bool is_mounts_end; /* it names nothing, and only marks where a bind mount's options end */
+    char *path;         /* what that mounts of the context; null if it mounts a stage */
+    char *alias; /* what Buildah is to read in its place; the caller fills it in for each image */
 };
 
 struct stage {
-    char *name;   /* or null */
-    size_t base;  /* among the sources */
+    char *name;  /* or null */
+    size_t base; /* among the sources */
     bool is_needed;
     struct strlist env;
     char *user; /* Null for root, and where it is not known */
@@ -46,6 +49,8 @@ struct dockerfile_wish {
 /* `text` is as read_clean_text() gives it. */
 int dockerfile_parse(const char *text, const struct dockerfile_wish *wish, struct dockerfile *file,
                      struct error *err);
+/* The last by that name, in any case; or NO_STAGE. */
+size_t stage_named(const struct dockerfile *file, const char *name);
 /* Whether a source is an image, and the target needs it. */
 bool dockerfile_needs(const struct dockerfile *file, const struct source *source);
 /* The FROM that the target rests on in the end. */

@@ -15,7 +15,9 @@
 
 /* In the workshop. */
 #define BASE "base"
+#define BASE_SOURCE ("dir:" BASE)
 #define RESULT "result"
+#define RESULT_TARGET ("oci:" RESULT ":built")
 #define RESULT_BLOBS RESULT "/blobs/sha256"
 
 constexpr int READ_AHEAD = 8;
@@ -36,7 +38,8 @@ bool buildah_has(const struct buildah *buildah, const char *alias)
     struct error ignored;
 
     return buildah_ask(buildah,
-                       (const char *[]){"inspect", "--type=image", "--format={{.FromImageID}}", alias, nullptr},
+                       (const char *[]){"inspect", "--type=image", "--format={{.FromImageID}}",
+                                        alias, nullptr},
                        nullptr, &ignored) == 0;
 }
 
@@ -72,8 +75,8 @@ static int write_tar(void *context, struct transfer *transfer, struct error *err
     return more;
 }
 
-/* The "dir" format of containers/image. Docker's manifest, since with OCI's it would not read SHELL,
- * HEALTHCHECK and ONBUILD. */
+/* The "dir" format of containers/image. Docker's manifest, since with OCI's it would not read
+ * SHELL, HEALTHCHECK and ONBUILD. */
 static int write_base(const struct store *store, const struct image *image, int dir,
                       struct digest *id, struct error *err)
 {
@@ -120,10 +123,9 @@ int hand_over_base(const struct buildah *buildah, const struct store *store,
 
     autoclose int dir = openat(workshop, BASE, O_PATH | O_CLOEXEC);
     if (write_base(store, image, dir, &id, err) < 0 ||
-        buildah_ask(buildah, (const char *[]){"pull", "-q", BUILDAH_POLICY, "dir:" BASE, nullptr},
+        buildah_ask(buildah, (const char *[]){"pull", "-q", BUILDAH_POLICY, BASE_SOURCE, nullptr},
                     nullptr, err) < 0 ||
-        buildah_ask(buildah, (const char *[]){"tag", id.hex, alias, nullptr}, nullptr, err) <
-            0)
+        buildah_ask(buildah, (const char *[]){"tag", id.hex, alias, nullptr}, nullptr, err) < 0)
         return -1;
     return remove_tree(workshop, BASE, err);
 }
@@ -149,17 +151,18 @@ static int read_config(struct incoming *incoming, const char *id, struct error *
     struct documents *made = &incoming->made;
     struct buffer *text = &made->config_text;
 
-    if (buildah_ask(incoming->buildah,
-                    (const char *[]){"inspect", "--type=image", "--format={{.Config}}", id, nullptr},
-                    text, err) < 0 ||
+    if (buildah_ask(
+            incoming->buildah,
+            (const char *[]){"inspect", "--type=image", "--format={{.Config}}", id, nullptr}, text,
+            err) < 0 ||
         !(made->config = json_parse(text->data, text->size, "Buildah's config", err)))
         return -1;
 
-    autojson json_object *checked = config_parse(
-        text,
-        json_length(json_get(json_get(made->config, "rootfs", json_type_object), "diff_ids",
-                             json_type_array)),
-        &made->diff_ids, err);
+    autojson json_object *checked =
+        config_parse(text,
+                     json_length(json_get(json_get(made->config, "rootfs", json_type_object),
+                                          "diff_ids", json_type_array)),
+                     &made->diff_ids, err);
     return checked ? 0 : -1;
 }
 
@@ -218,7 +221,7 @@ static int write_result(struct incoming *incoming, const char *id, struct error 
     }
     if (buildah_ask(incoming->buildah,
                     (const char *[]){"push", "-q", BUILDAH_POLICY, "--compression-level=0", id,
-                                     "oci:" RESULT ":built", nullptr},
+                                     RESULT_TARGET, nullptr},
                     nullptr, err) < 0)
         return -1;
 
@@ -267,8 +270,8 @@ static int take_layer(struct incoming *incoming, size_t index, struct descriptor
 /* Where owners were restored, the tars are no longer those that the config lists. */
 static const char *config_text(struct documents *made, size_t base_count, bool is_rewritten)
 {
-    json_object *ids = json_get(json_get(made->config, "rootfs", json_type_object), "diff_ids",
-                                json_type_array);
+    json_object *ids =
+        json_get(json_get(made->config, "rootfs", json_type_object), "diff_ids", json_type_array);
 
     if (!is_rewritten)
         return trim(made->config_text.data);
@@ -296,7 +299,8 @@ int take_in_built(const struct buildah *buildah, struct import *import, const st
 
     size_t base_count = manifest->layer_count;
     for (size_t i = base_count; i < incoming.made.diff_ids.count; i++)
-        if (take_layer(&incoming, i, array_append(manifest->layers, manifest->layer_count), err) < 0)
+        if (take_layer(&incoming, i, array_append(manifest->layers, manifest->layer_count), err) <
+            0)
             return fail_within(err, "layer %.12s", incoming.made.diff_ids.items[i]);
     return import_made_image(import, manifest,
                              config_text(&incoming.made, base_count, restores_owners), built->names,

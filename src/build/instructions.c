@@ -123,11 +123,11 @@ void instructions_parse(const char *text, struct instruction_list *list)
         char *rest = trim(whole), *keyword = lower_case(strsep(&rest, BLANKS));
         const char *arguments = rest ? trim(rest) : "";
 
-        *array_append(list->items, list->count) = (struct instruction){
-            first, xstrdup(keyword), xstrdup(arguments),
-            is_one_of(keyword, "run copy add onbuild")
-                ? take_heredocs(&reader, arguments, list->escape)
-                : xstrdup("")};
+        *array_append(list->items, list->count) =
+            (struct instruction){first, xstrdup(keyword), xstrdup(arguments),
+                                 is_one_of(keyword, "run copy add onbuild")
+                                     ? take_heredocs(&reader, arguments, list->escape)
+                                     : xstrdup("")};
     }
 }
 

@@ -2,10 +2,12 @@ core_sources += files('buildah.c') # for prune
 heavy_sources += files(
   'changes.c',
   'dockerfile.c',
+  'dockerfile_format.c',
   'handover.c',
   'instructions.c',
   'owners.c',
   'provided.c',
+  'stamp.c',
   'upper.c',
   'words.c',
 )

@@ -31,9 +31,9 @@ static void add_original(struct owners *owners, struct archive_entry *header)
     autofree char *resolved = special ? tree_resolve(owners->files, name, O_NOFOLLOW) : nullptr;
     size_t order = owners->count;
 
-    *array_append(owners->items, owners->count) = (struct original){
-        path_clean(resolved ? resolved : name), order,
-        special ? must_allocate(archive_entry_clone(header)) : nullptr};
+    *array_append(owners->items, owners->count) =
+        (struct original){path_clean(resolved ? resolved : name), order,
+                          special ? must_allocate(archive_entry_clone(header)) : nullptr};
 }
 
 static int read_layer(const struct store *store, const char *key, struct owners *owners,

@@ -1,4 +1,5 @@
-/* What an image's tars say of each file, and its tree does not: owner, setuid bits, capabilities. */
+/* What an image's tars say of each file, and its tree does not: owner, setuid bits, capabilities.
+ */
 #pragma once
 
 #include <archive_entry.h>

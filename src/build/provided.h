@@ -11,7 +11,8 @@ struct provided {
     struct strlist libraries;
 };
 
-/* Works out again what `run` gives this user (USER[:GROUP], or null) with every GPU of this host. */
+/* Works out again what `run` gives this user (USER[:GROUP], or null) with every GPU of this host.
+ */
 int provided_open(struct provided *provided, const struct tree *image, int upper, const char *user,
                   const char *sysroot, struct error *err);
 void provided_clear(struct provided *provided);

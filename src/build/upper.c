@@ -60,7 +60,8 @@ static bool copy_xattrs(struct walk *walk, const struct item *item)
 }
 
 /* Afterwards the header's size is that of the content which must follow. */
-static int add_header(struct walk *walk, const struct item *item, bool *is_opaque, struct error *err)
+static int add_header(struct walk *walk, const struct item *item, bool *is_opaque,
+                      struct error *err)
 {
     const struct sandbox *sandbox = &walk->upper->provided->sandbox;
     autofree char *target = S_ISLNK(item->st.st_mode) ? link_read(item->fd, "") : nullptr;

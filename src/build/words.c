@@ -71,7 +71,8 @@ static void add_variable(struct lexer *lexer, struct buffer *word, int depth)
         return;
     }
 
-    bool is_double = (*next == ':' && next[1]) || (*next && strchr("#%", *next) && next[1] == *next);
+    bool is_double =
+        (*next == ':' && next[1]) || (*next && strchr("#%", *next) && next[1] == *next);
     autofree char *sign = take_run(lexer, is_double ? 2 : *next && *next != '}');
     autofree char *operand = take_nested(lexer, "}", depth + 1);
     autofree char *result = apply_sign(value, sign, operand);

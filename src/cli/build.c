@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -8,6 +9,7 @@
 #include "base/text.h"
 #include "build/dockerfile.h"
 #include "build/handover.h"
+#include "build/stamp.h"
 #include "cli/command.h"
 #include "cli/held_image.h"
 #include "cli/output.h"
@@ -19,6 +21,8 @@
     "you have no range of ids in /etc/subuid and /etc/subgid, or newuidmap (package uidmap) is "   \
     "missing; root can add one with 'usermod --add-subuids 100000-165535 --add-subgids "           \
     "100000-165535 USER'"
+
+constexpr int USUAL_PID_MAX = 32768; /* Buildah lowers its own limit to the machine's */
 
 struct build {
     const struct arguments *args;
@@ -103,7 +107,8 @@ static int read_dockerfile(struct build *build, struct error *err)
     read_arguments(build);
 
     autofree char *text = read_clean_text(build->path, err);
-    if (!text || platform_parse(option_value(build->args, "platform"), &build->wish.platform, err) < 0)
+    if (!text ||
+        platform_parse(option_value(build->args, "platform"), &build->wish.platform, err) < 0)
         return -1;
     return dockerfile_parse(text, &build->wish, &build->file, err);
 }
@@ -115,9 +120,9 @@ static int choose_gpus_for_steps(struct build *build, struct error *err)
     struct job job = job_read();
     AUTO(gpu_plan) plan = {};
 
-    build->gpus = (struct gpu_request){chosen_sysroot(), wanted, &(struct strlist){},
-                                       &(struct tree){}, .scheduler = job.scheduler,
-                                       .assigned = job.assigned_gpus};
+    build->gpus = (struct gpu_request){chosen_sysroot(),           wanted,
+                                       &(struct strlist){},        &(struct tree){},
+                                       .scheduler = job.scheduler, .assigned = job.assigned_gpus};
     if (wanted && gpu_plan_make(&build->gpus, &plan, err) < 0)
         return -1;
     if (plan.lack)
@@ -203,10 +208,34 @@ static int add_ignore_file(const struct build *build, struct strlist *words, str
     autofree char *path =
         access(own, F_OK) == 0
             ? take_pointer(own)
-            : find_in_context(build, (const char *[]){".dockerignore", ".containerignore", nullptr});
+            : find_in_context(build,
+                              (const char *[]){".dockerignore", ".containerignore", nullptr});
     autofree char *text = path ? read_clean_text(path, err) : xstrdup("");
 
     return text ? add_file(build, "ignorefile", "dockerignore", text, words, err) : -1;
+}
+
+/* gpubox is a runtime by that name, which a bundle has no link for. */
+static int add_runtime(const struct build *build, struct strlist *words, struct error *err)
+{
+    autofree char *program = program_companion("gpubox", err);
+
+    if (!program)
+        return -1;
+    if (symlinkat(program, build->buildah.workshop.dir, "gpubox-runtime") < 0)
+        return fail_errno(err, "cannot write to %s", build->buildah.folder);
+    strlist_adopt(words, xasprintf("--runtime=%s/gpubox-runtime", build->buildah.folder));
+    return 0;
+}
+
+/* Buildah would raise root's limits, which fails where root is itself in a container. */
+static void keep_limit(const char *name, unsigned resource, uint64_t most, struct strlist *words)
+{
+    struct rlimit limit;
+
+    if (getrlimit(resource, &limit) == 0)
+        strlist_adopt(words,
+                      xasprintf("--ulimit=%s=%u", name, (unsigned)smaller(limit.rlim_cur, most)));
 }
 
 static void add_options(const struct build *build, struct strlist *words)
@@ -220,6 +249,8 @@ static void add_options(const struct build *build, struct strlist *words)
                   " ");
     strlist_add(words, geteuid() == 0 ? "--isolation=oci" : "--isolation=rootless");
     strlist_adopt(words, xasprintf("--signature-policy=%s/policy.json", build->buildah.folder));
+    keep_limit("nofile", RLIMIT_NOFILE, INT32_MAX, words);
+    keep_limit("nproc", RLIMIT_NPROC, USUAL_PID_MAX, words);
     for (size_t i = 0; i < args->option_count; i++) {
         const struct given_option *option = &args->options[i];
         if (is_one_of(option->spec->name,
@@ -232,29 +263,31 @@ static void add_options(const struct build *build, struct strlist *words)
 }
 
 /* Appends Buildah's id of the result to `id`. */
-static int run_steps(const struct build *build, struct buffer *id, struct error *err)
+static int run_steps(struct build *build, struct buffer *id, struct error *err)
 {
-    autofree char *runtime = program_companion("gpubox-runtime", err);
     autofree char *context = realpath(build->context, nullptr);
     AUTO(strlist) words = {};
     AUTO(buffer) text = {};
 
     add_options(build, &words);
+    if (buildah_is_before(&build->buildah, FIRST_BUILDAH_WITHOUT_STAMPS))
+        stamp_mounts(&build->file, build->context);
     dockerfile_format(&build->file, &text);
-    if (!runtime || add_file(build, "file", "Dockerfile", text.data, &words, err) < 0 ||
+    if (add_runtime(build, &words, err) < 0 ||
+        add_file(build, "file", "Dockerfile", text.data, &words, err) < 0 ||
         add_file(build, "iidfile", "id", "", &words, err) < 0 ||
         add_ignore_file(build, &words, err) < 0)
         return -1;
-    strlist_adopt(&words, xasprintf("--runtime=%s", runtime));
     strlist_add(&words, context ? context : build->context);
     step_announce(&build->gpus);
 
     int status = buildah_show(&build->buildah, &words, err);
     if (status > 0)
-        return fail(err, EIO, "the build of %s failed, and no tag has moved%s", build->path,
-                    build->buildah.has_one_id
-                        ? "\nA step that changes users or owners, as apt does, fails here: " GET_A_RANGE
-                        : "");
+        return fail(
+            err, EIO, "the build of %s failed, and no tag has moved%s", build->path,
+            build->buildah.has_one_id
+                ? "\nA step that changes users or owners, as apt does, fails here: " GET_A_RANGE
+                : "");
     return status < 0 ? -1 : file_read(build->buildah.workshop.dir, "id", 256, id, err);
 }
 
@@ -266,7 +299,8 @@ static int make_image(struct build *build, struct import *import, struct image *
 
     if (buildah_open(&build->buildah, &build->store, build->gpus.gpus, err) < 0 ||
         check_owners(build, err) < 0 || provide_images(build, err) < 0 ||
-        run_steps(build, &id, err) < 0 || digest_parse(id.size ? trim(id.data) : "", &built, err) < 0)
+        run_steps(build, &id, err) < 0 ||
+        digest_parse(id.size ? trim(id.data) : "", &built, err) < 0)
         return -1;
 
     struct built result = {built.hex, *build->base.image.key.hex ? &build->base.image : nullptr,
@@ -323,8 +357,9 @@ const struct command build_command = {
         "Buildah interprets the Dockerfile, on base images from gpubox's store. With\n"
         "--gpus, RUN steps have the GPUs and the driver, and the image keeps nothing of\n"
         "them. 'gpubox prune' frees the cache of steps.\n",
-    .examples = "gpubox build -t train .\n"
-                "gpubox build --gpus all --secret id=token,env=HF_TOKEN -t train:v2 -f gpu.Dockerfile .\n",
+    .examples =
+        "gpubox build -t train .\n"
+        "gpubox build --gpus all --secret id=token,env=HF_TOKEN -t train:v2 -f gpu.Dockerfile .\n",
     .options =
         (const struct option_spec[]){
             {"tag", 't', "NAME", "Give the image this name; may be repeated"},
@@ -334,7 +369,8 @@ const struct command build_command = {
             {"target", 0, "STAGE", "Build up to this stage"},
             {"no-cache", 0, nullptr, "Run every step again"},
             {"pull", 0, nullptr, "Look for newer versions of the base images"},
-            {"secret", 0, "id=ID,src=FILE", "Offer a file, or env=NAME, to RUN --mount=type=secret"},
+            {"secret", 0, "id=ID,src=FILE",
+             "Offer a file, or env=NAME, to RUN --mount=type=secret"},
             {"ssh", 0, "default|ID=PATH", "Offer an SSH agent to RUN --mount=type=ssh"},
             {"label", 0, "NAME=VALUE", "Add a label"},
             {"platform", 0, "OS/ARCH", "Build for this platform, not this machine's"},

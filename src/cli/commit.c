@@ -47,7 +47,8 @@ static int hold_base(struct commit *commit, struct error *err)
     return documents_read(&commit->store, &commit->base.image, &commit->documents, err);
 }
 
-/* Nothing of the container's own settings gets in: its variables and its command may hold secrets. */
+/* Nothing of the container's own settings gets in: its variables and its command may hold secrets.
+ */
 static int change_settings(struct commit *commit, struct error *err)
 {
     json_object *settings = json_member(commit->documents.config, "config", json_type_object);
@@ -156,8 +157,9 @@ const struct command commit_command = {
         "What the container wrote or deleted becomes one more layer, without anything of\n"
         "the driver's. The settings are those of its image: the variables and the command\n"
         "that were given to 'run' stay out.\n",
-    .examples = "gpubox commit setup train:v2\n"
-                "gpubox commit -c 'ENV MODEL=/opt/model' -c 'CMD [\"python\", \"serve.py\"]' setup serve\n",
+    .examples =
+        "gpubox commit setup train:v2\n"
+        "gpubox commit -c 'ENV MODEL=/opt/model' -c 'CMD [\"python\", \"serve.py\"]' setup serve\n",
     .options =
         (const struct option_spec[]){
             {"change", 'c', "INSTRUCTION", "Apply a Dockerfile's ENV, CMD, USER or the like"},

@@ -60,9 +60,10 @@ static int upload(const struct arguments *args, struct error *err)
 
 const struct command push_command = {
     .usage = "[IMAGE] [REGISTRY/]NAME[:TAG]",
-    .description = "It sends only the layers that the registry lacks, and moves the tag once all\n"
-                   "have arrived. Logins are those of 'gpubox login', Docker and Podman. It prints\n"
-                   "the name with its digest.\n",
+    .description =
+        "It sends only the layers that the registry lacks, and moves the tag once all\n"
+        "have arrived. Logins are those of 'gpubox login', Docker and Podman. It prints\n"
+        "the name with its digest.\n",
     .examples = "gpubox push registry.example.com/team/train:v2\n"
                 "gpubox push --compression zstd train ghcr.io/team/train:v2\n",
     .options =

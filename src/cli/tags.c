@@ -98,8 +98,9 @@ static void keep_compatible(struct judged *judged, struct tag_list *tags)
     if ((tags->count = kept) > 0)
         qsort(tags->items, kept, sizeof *tags->items, newest_first);
     if (silent > 0)
-        print_notice("left out %zu that declare no CUDA release; 'gpubox check' judges a pulled one",
-                     silent);
+        print_notice(
+            "left out %zu that declare no CUDA release; 'gpubox check' judges a pulled one",
+            silent);
     if (kept == 0 && too_new > 0)
         print_notice("none suits driver %s; %zu need a newer one", judged->driver, too_new);
 }

@@ -131,7 +131,7 @@ int loan_begin(const struct tree *root, const struct edit_list *edits, json_obje
     mode_t mask = umask(0);
     int result = 0;
 
-    mkdirat(root->layers[0], "dev", 0755); /* as the runtime would */
+    mkdirat(root->layers[0], "dev", 0755);                 /* as the runtime would */
     for (size_t i = edits->count; i-- > 0 && result == 0;) /* of two edits, the later counts */
         if (!is_on_own_mount(edits->items[i].path))
             result = lend(root, &edits->items[i], journal, err);

@@ -96,9 +96,10 @@ static int add_device(json_object *spec, const struct edit *edit, struct error *
     if (!has_root_over_host()) /* a rootless runtime sets no rules, or fails to */
         return 0;
 
-    json_object *rule = add_numbered(
-        json_member(json_member(platform, "resources", json_type_object), "devices", json_type_array),
-        st.st_rdev);
+    json_object *rule =
+        add_numbered(json_member(json_member(platform, "resources", json_type_object), "devices",
+                                 json_type_array),
+                     st.st_rdev);
     json_set_flag(rule, "allow", true);
     json_set_string(rule, "access", "rw");
     char_link_make("/dev/char", edit->source, st.st_rdev);
@@ -175,7 +176,8 @@ static int add_gpus(struct oci_bundle *bundle, const struct toolkit *toolkit, st
                : write_spec(bundle, err);
 }
 
-/* Only root's runtime keeps a step from devices; for any other, a mount is all that a node needs. */
+/* Only root's runtime keeps a step from devices; for any other, a mount is all that a node needs.
+ */
 static int add_gpus_to_step(struct oci_bundle *bundle, const struct strlist *command,
                             struct error *err)
 {

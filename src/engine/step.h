@@ -1,5 +1,5 @@
-/* The shim's work for a RUN step of `gpubox build`. The step gets the GPUs that the build asked for,
- * whatever the image's variables say, and afterwards its files show no trace of them. */
+/* The shim's work for a RUN step of `gpubox build`. The step gets the GPUs that the build asked
+ * for, whatever the image's variables say, and afterwards its files show no trace of them. */
 #pragma once
 
 #include "engine/oci.h"

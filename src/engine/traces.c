@@ -88,7 +88,8 @@ bool clean_loader_cache(const struct tree *files, const struct buffer *before,
     return true;
 }
 
-bool loader_cache_covers(const struct tree *files, const struct buffer *first, const struct buffer *second)
+bool loader_cache_covers(const struct tree *files, const struct buffer *first,
+                         const struct buffer *second)
 {
     AUTO(loader_cache) larger = {};
     AUTO(loader_cache) smaller = {};

@@ -20,4 +20,5 @@ bool clean_loader_cache(const struct tree *files, const struct buffer *before,
 /* Appends the loader's cache, or nothing. */
 void read_loader_cache(const struct tree *files, struct buffer *cache);
 /* Whether the first cache has every library of the second. */
-bool loader_cache_covers(const struct tree *files, const struct buffer *first, const struct buffer *second);
+bool loader_cache_covers(const struct tree *files, const struct buffer *first,
+                         const struct buffer *second);

@@ -12,8 +12,8 @@ struct documents {
 
 int documents_read(const struct store *store, const struct image *image,
                    struct documents *documents, struct error *err);
-/* Gives the config's history a blank entry for each layer that it lacks one for, since tools that add
- * to an image pair the two up. Returns whether it added any. */
+/* Gives the config's history a blank entry for each layer that it lacks one for, since tools that
+ * add to an image pair the two up. Returns whether it added any. */
 bool documents_complete_history(struct documents *documents);
 void documents_clear(struct documents *documents);
 
@@ -21,7 +21,8 @@ void documents_clear(struct documents *documents);
  * the digest is filled in already, it must match. */
 int import_tar(struct import *import, struct stream *tar, struct descriptor *blob,
                struct error *err);
-/* Makes an image of a config and of layers that are in the store. It fills in the manifest's config.
+/* Makes an image of a config and of layers that are in the store. It fills in the manifest's
+ * config.
  */
 int import_made_image(struct import *import, struct manifest *manifest, const char *config,
                       const struct reference *names, size_t name_count, struct image *image,

@@ -115,14 +115,18 @@ void manifest_format(const struct manifest *manifest, struct buffer *document)
     for (size_t i = 0; i < manifest->layer_count; i++) {
         const struct descriptor *layer = &manifest->layers[i];
         autofree char *type = xasprintf("%s%s%s", is_dockers ? DOCKER_LAYER : OCI_LAYER,
-                                        !layer->compression ? "" : is_dockers ? "." : "+",
+                                        !layer->compression ? ""
+                                        : is_dockers        ? "."
+                                                            : "+",
                                         compression_name(layer->compression));
 
         json_object_array_add(layers, descriptor_format(layer, type));
     }
     json_set_int(object, "schemaVersion", 2);
     json_set_string(object, "mediaType", is_dockers ? DOCKER_MANIFEST : OCI_MANIFEST);
-    json_object_object_add(object, "config", descriptor_format(&manifest->config, is_dockers ? DOCKER_CONFIG : OCI_CONFIG));
+    json_object_object_add(
+        object, "config",
+        descriptor_format(&manifest->config, is_dockers ? DOCKER_CONFIG : OCI_CONFIG));
     json_object_object_add(object, "layers", layers);
     if (manifest->annotations)
         json_object_object_add(object, "annotations", json_object_get(manifest->annotations));

@@ -36,7 +36,7 @@ struct manifest {
     struct descriptor config;
     struct descriptor *layers; /* the lowest first */
     size_t layer_count;
-    bool is_dockers; /* rather than OCI's; it then has no zstd */
+    bool is_dockers;          /* rather than OCI's; it then has no zstd */
     json_object *annotations; /* or null */
 };
 

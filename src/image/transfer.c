@@ -152,8 +152,8 @@ static uint64_t plan(struct fetching *batch, const struct manifest *manifest)
         strlist_add(&seen, blob->digest.hex);
 
         int layer = item_hold(batch->store, LAYERS, blob->digest.hex);
-        *array_append(batch->transfers, batch->count) = (struct transfer){
-            *blob, layer < 0 ? TRANSFER_QUEUED : TRANSFER_PRESENT};
+        *array_append(batch->transfers, batch->count) =
+            (struct transfer){*blob, layer < 0 ? TRANSFER_QUEUED : TRANSFER_PRESENT};
         if (layer >= 0)
             *array_append(batch->held->fds, batch->held->count) = layer;
         else if (!draft_is_under_way(batch->store, blob->digest.hex))

@@ -49,7 +49,8 @@ struct held_layers {
     struct strlist added; /* the keys of those that are new to the store */
 };
 
-/* Brings layers into the store. `progress` may be null. What has arrived is in `held` also after a failure. */
+/* Brings layers into the store. `progress` may be null. What has arrived is in `held` also after a
+ * failure. */
 int transfer_layers(const struct store *store, struct blob_source *source,
                     const struct manifest *manifest, progress_function *progress,
                     struct held_layers *held, struct error *err);

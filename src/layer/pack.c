@@ -23,7 +23,8 @@ static la_ssize_t take_bytes(struct archive *, void *context, const void *data, 
     if (!packer->chunk)
         packer->chunk = chunk_new();
     size = chunk_add(packer->chunk, data, size);
-    if (packer->chunk->size == CHUNK_SIZE && !queue_push(&packer->queue, take_pointer(packer->chunk)))
+    if (packer->chunk->size == CHUNK_SIZE &&
+        !queue_push(&packer->queue, take_pointer(packer->chunk)))
         return -1;
     return (la_ssize_t)size;
 }

@@ -97,8 +97,8 @@ static void add_parameters(struct buffer *query, const struct challenge *challen
 }
 
 static int ask_for_token(const struct challenge *challenge, const struct credentials *credentials,
-                         struct http_client *client,
-                         struct http_response *response, struct error *err)
+                         struct http_client *client, struct http_response *response,
+                         struct error *err)
 {
     struct http_request request = {challenge->realm};
     autofree char *authorization = nullptr;
@@ -147,8 +147,7 @@ static char *bearer(const struct challenge *challenge, const struct credentials 
 }
 
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
-                       bool allow_plain, struct http_client *client,
-                       struct error *err)
+                       bool allow_plain, struct http_client *client, struct error *err)
 {
     if (challenge->scheme == CHALLENGE_BASIC && credentials->user)
         return basic(credentials);

@@ -22,5 +22,4 @@ void challenge_clear(struct challenge *challenge);
 /* Returns the value for the Authorization header; EACCES if the login is refused or missing.
  * A token server without TLS is refused unless `allow_plain`. */
 char *challenge_answer(const struct challenge *challenge, const struct credentials *credentials,
-                       bool allow_plain, struct http_client *client,
-                       struct error *err);
+                       bool allow_plain, struct http_client *client, struct error *err);

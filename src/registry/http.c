@@ -388,7 +388,11 @@ int http_send(struct http_client *client, const struct http_request *request,
         return fail(err, EINVAL, "the token for %s holds a line break", host);
 
     AUTO(exchange)
-    exchange = {request, response, take_handle(client), .last_heard = clock_now(), .upload_state = 1,
+    exchange = {request,
+                response,
+                take_handle(client),
+                .last_heard = clock_now(),
+                .upload_state = 1,
                 .stall_seconds = settings_stall_seconds(client->settings)};
     set_up(&exchange, host);
     if (url_is_https(request->url))

@@ -1,5 +1,5 @@
-/* Each line of a layer's list is "DIFF_ID DIGEST SIZE COMPRESSION REGISTRY/REPOSITORY". It is only a
- * hint: a line that a crash has cut is passed over, and the registry is asked in any case. */
+/* Each line of a layer's list is "DIFF_ID DIGEST SIZE COMPRESSION REGISTRY/REPOSITORY". It is only
+ * a hint: a line that a crash has cut is passed over, and the registry is asked in any case. */
 #include "registry/origins.h"
 
 #include <fcntl.h>

@@ -195,7 +195,8 @@ static int plan(struct shipment *shipment, struct error *err)
             continue;
         if (layer_read_facts(layer, &facts, err) < 0)
             return fail(err, EBADMSG, "layer %.12s is missing or damaged", blob->digest.hex);
-        shipment->transfers[shipment->count].blob = (struct descriptor){blob->digest, facts.tar_size};
+        shipment->transfers[shipment->count].blob =
+            (struct descriptor){blob->digest, facts.tar_size};
 
         struct parcel *parcel = &shipment->parcels[shipment->count++];
         parcel->push = shipment->push;

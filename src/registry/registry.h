@@ -6,10 +6,10 @@
 
 struct registry {
     struct http_client http;
-    char *name;       /* HOST[:PORT], or docker.io */
-    char *url;        /* what stands before /v2/ */
-    char *other_url;  /* the same with the other scheme, while that is still worth a try */
-    char *repository; /* Null for a login */
+    char *name;            /* HOST[:PORT], or docker.io */
+    char *url;             /* what stands before /v2/ */
+    char *other_url;       /* the same with the other scheme, while that is still worth a try */
+    char *repository;      /* Null for a login */
     struct strlist scopes; /* that every token is to cover, besides what the registry names */
     atomic_bool reached;
 
@@ -32,8 +32,8 @@ struct attempts {
 };
 void attempts_clear(struct attempts *attempts);
 
-/* One try at a path below /v2/REPOSITORY/, or at a URL that the registry gave. A GET must end in 200
- * or 206, and any other request in 2xx. Its `url` and `authorization` are ours to set. */
+/* One try at a path below /v2/REPOSITORY/, or at a URL that the registry gave. A GET must end in
+ * 200 or 206, and any other request in 2xx. Its `url` and `authorization` are ours to set. */
 int registry_try(struct registry *registry, const char *path, struct http_request request,
                  struct attempts *attempts, struct http_response *response, struct error *err);
 /* After a failed try: waits and returns true if another one is due. */

@@ -1,5 +1,6 @@
 /* The requests are Docker's own, which every registry takes: a POST, one PATCH of unknown length,
- * and a PUT with the digest. A registry drops an upload that broke off, so a new try starts over. */
+ * and a PUT with the digest. A registry drops an upload that broke off, so a new try starts over.
+ */
 #include "registry/upload.h"
 
 #include "base/alloc.h"
@@ -74,10 +75,11 @@ static int send_content(struct registry *registry, const struct upload *upload,
     content = stream_with_count(stream_with_digest(content, &digest), &size);
     content = stream_in_thread(content, SEND_AHEAD);
 
-    int result = take_step(
-        registry, place,
-        (struct http_request){.method = "PATCH", .upload = content, .cancelled = {upload->cancelled}},
-        response, err);
+    int result =
+        take_step(registry, place,
+                  (struct http_request){
+                      .method = "PATCH", .upload = content, .cancelled = {upload->cancelled}},
+                  response, err);
     stream_close(&content);
     if (result == 0 && !*digest.hex)
         return fail(err, EAGAIN, "%s answered before it had the whole blob", registry->name);

@@ -14,6 +14,6 @@ const char *compression_name(enum compression compression);
 /* None for any other text. */
 enum compression compression_named(const char *name);
 
-/* Each chunk is compressed on its own: as deflate blocks of one gzip member, or as a zstd frame. All
- * such streams together keep two chunks a core in flight. */
+/* Each chunk is compressed on its own: as deflate blocks of one gzip member, or as a zstd frame.
+ * All such streams together keep two chunks a core in flight. */
 struct stream *stream_compress(struct stream *source, enum compression compression);

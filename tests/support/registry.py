@@ -48,7 +48,9 @@ class Registry:
         prefix = holder.prefix if holder else []
         self.process = subprocess.Popen([*prefix, "docker-registry", "serve", config], **quiet)
         wait_until(
-            lambda: holder.sh(f"ss -Hltn sport = {self.port}") if holder else is_listening(self.port),
+            lambda: (
+                holder.sh(f"ss -Hltn sport = {self.port}") if holder else is_listening(self.port)
+            ),
             "the registry listens",
         )
 
@@ -81,7 +83,9 @@ class Registry:
     def manifest(self, name):
         """What a tag stands for, or None."""
         repository, _, tag = name.partition(":")
-        link = self.root / f"repositories/{repository}/_manifests/tags/{tag or 'latest'}/current/link"
+        link = (
+            self.root / f"repositories/{repository}/_manifests/tags/{tag or 'latest'}/current/link"
+        )
         return self.blob_path(link.read_text()).read_bytes() if link.exists() else None
 
     def add_manifest(self, name, manifest):

@@ -276,11 +276,11 @@ TEST(any_text_is_a_dockerfile_and_a_change_or_is_refused)
     uint64_t seed = 9;
 
     for (int round = 0; round < 20000; round++) {
-        autofree char *text =
-            babble(&seed,
-                   "FROM |FROM a\n|ARG |ENV |COPY |RUN |USER |VOLUME |EXPOSE |CMD |--from=|--mount=|"
-                   "--|from=|$|${|}|:-|##|%|a|=|,|0| |\"|'|\\|\n|<<|[|]|AS",
-                   14);
+        autofree char *text = babble(
+            &seed,
+            "FROM |FROM a\n|ARG |ENV |COPY |RUN |USER |VOLUME |EXPOSE |CMD |--from=|--mount=|"
+            "--|from=|$|${|}|:-|##|%|a|=|,|0| |\"|'|\\|\n|<<|[|]|AS",
+            14);
         autofree char *rewritten = rewrite_dockerfile(text, "");
         autojson json_object *settings = json_object_new_object();
         struct error err = {};
