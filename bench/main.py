@@ -10,13 +10,13 @@ from pathlib import Path
 import cluster
 import daily
 import diagnosis
+import gpu_figures
 import matmul
 import pull
 import push
 import start
 import toolkit
 
-import selftest
 
 DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit"]
 DEFAULT_PARTS += ["ranks", "export", "daily", "gpus", "shared", "push", "matmul", "selftest"]
@@ -46,7 +46,7 @@ def main() -> None:
         "start": start.warm_start,
         "pull": pull_each,
         "push": lambda: push.against_rivals(directories[0], options.runs),
-        "selftest": selftest.against_pytorch,
+        "selftest": gpu_figures.against_pytorch,
         "links": lambda: pull.over_slow_links(directories[0]),
         "commands": lambda: pull.other_commands(directories[0]),
         "sharing": lambda: pull.rebuilt_layer(directories[0]),
