@@ -27,7 +27,7 @@ RUN SM=${SM:-$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d 
     && mkdir /tmp/horovod && cd /tmp/horovod \
     && pip download --no-cache-dir --no-deps --no-build-isolation horovod==0.28.1 \
     && tar -xf horovod-*.tar.gz --strip-components=1 --no-same-owner \
-    && sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' CMakeLists.txt \
+    && sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' CMakeLists.txt horovod/torch/CMakeLists.txt \
     && HOROVOD_BUILD_CUDA_CC_LIST=$SM MAKEFLAGS=-j${JOBS:-$(nproc)} \
         HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_WITH_MPI=1 \
         HOROVOD_WITH_PYTORCH=1 HOROVOD_WITHOUT_GLOO=1 HOROVOD_WITHOUT_TENSORFLOW=1 \

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 from support.box import BUILD, is_alive, wait_until
-from support.building import enter_builder, flattened, last_layer, loader_layer, saved
+from support.building import PEOPLE, enter_builder, flattened, last_layer, loader_layer, saved
 from support.engines import Dockerd, make_gpu_host, need
 from support.hosts import TRIPLET, Host
 from support.images import Layer, shell_image
@@ -17,14 +17,6 @@ from support.registry import PASSWORD, Registry, private_registry
 pytestmark = pytest.mark.full
 
 LIB = f"/usr/lib/{TRIPLET}"
-PEOPLE = (
-    Layer()
-    .file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n")
-    .file("etc/group", "root:x:0:\napp:x:1001:\n")
-    .file("etc/shadow", "root:*\n", 0o640, gid=42)
-    .dir("home")
-    .dir("home/app", uid=1000, gid=1001)
-)
 STAGES = """
 ARG BASE=nothing-by-this-name
 FROM ${BASE} AS maker
@@ -174,6 +166,31 @@ def test_the_cache_sees_changed_owners_modes_and_arguments(builder):
         build(builder, text, f"--build-arg=TO={place}")
         copied = last_layer(builder, "built")[place]
         assert (copied.uid, f"{copied.mode & 0o777:o}") == (owner, str(mode))
+
+
+@pytest.mark.parametrize(
+    "text, options, said",
+    [
+        ("", [], "has no FROM"),
+        ("RUN true", [], "Dockerfile:1: expected FROM or ARG"),
+        ("FROM test\rRUN true\r", [], "CR alone"),
+        ("FROM test".encode("utf-16"), [], "save it as UTF-8"),
+        ("ARG BASE\nFROM $BASE", [], "Dockerfile:2: '$BASE' names no image"),
+        ("FROM test\nCOPY --from=b / /\nFROM test AS b\nCOPY --from=0 / /", [], "come before"),
+        ("FROM test", ["--target=absent"], "no stage by that name"),
+        ("FROM test", ["--gpus=all"], "--gpus all: "),
+        ("\nFROM localhost:9/absent", [], "Dockerfile:2: localhost:9/absent"),
+        ("FROM test\nRUNN true", [], "RUNN"),
+    ],
+)
+def test_what_cannot_be_built_is_named(builder, text, options, said):
+    assert said in build(builder, text, *options, status=1).stderr
+
+
+def test_a_missing_buildah_is_named(builder, holder):
+    builder.write("context/Dockerfile", "FROM test")
+    holder.sh("mount --bind /dev/null $(command -v buildah)")
+    assert "apt install buildah" in builder("build", "context", status=1).stderr
 
 
 def test_options_reach_the_steps(builder):

@@ -4,18 +4,13 @@ import json
 
 import pytest
 from support.box import BUILD, wait_until
-from support.building import flattened, last_layer, loader_layer, saved
+from support.building import PEOPLE, flattened, last_layer, loader_layer, saved
 from support.hosts import TRIPLET, Host
 from support.images import Layer, shell_image
 
 CAPABILITY = {"SCHILY.xattr.security.capability": "\x01\x00\x00\x02" + "\x00" * 16}
 BASE = (
     Layer()
-    .file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n")
-    .file("etc/group", "root:x:0:\napp:x:1001:\n")
-    .file("etc/shadow", "root:*\n", 0o640, gid=42)
-    .dir("home")
-    .dir("home/app", uid=1000, gid=1001)
     .file("home/app/notes", "old", uid=1000, gid=1001)
     .file("bin/helper", "#!", 0o4755, pax_headers=CAPABILITY)
     .dir("opt")
@@ -34,7 +29,7 @@ def work(box, script, *options, name="work", image="test"):
 
 def test_what_was_written_and_deleted_with_the_images_owners(any_box):
     box = any_box
-    box.load(shell_image(BASE, LATER))
+    box.load(shell_image(PEOPLE, BASE, LATER))
     work(
         box,
         """echo new >> /home/app/notes; sed -i s/root/toor/ /etc/shadow; rm /opt/gone
@@ -70,7 +65,7 @@ def test_what_was_written_and_deleted_with_the_images_owners(any_box):
     [([], {"User": "app"}, (1000, 1001)), (["-u", "77:88"], {"User": "app"}, (77, 88))],
 )
 def test_new_files_belong_to_the_containers_user(box, options, settings, owner):
-    box.load(shell_image(BASE, **settings))
+    box.load(shell_image(PEOPLE, BASE, **settings))
     work(box, "touch /tmp/new; echo late:x:5:5::/:/bin/sh >> /etc/passwd", *options)
     box("commit", "work", "made")
     layer = last_layer(box, "made")

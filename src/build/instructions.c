@@ -27,6 +27,10 @@ char *read_clean_text(const char *path, struct error *err)
         error_set(err, EINVAL, "%s holds NUL bytes; save it as UTF-8", path);
         return nullptr;
     }
+    if (text.size > 0 && strchr(text.data, '\r') && !strchr(text.data, '\n')) {
+        error_set(err, EINVAL, "the lines of %s end in CR alone; save it with LF", path);
+        return nullptr;
+    }
     for (char *rest = text.data, *line; (line = next_line(&rest));)
         buffer_printf(&clean, "%s\n", line);
     return buffer_take(&clean);

@@ -11,6 +11,15 @@ from support.engines import isolate_engines
 from support.images import Layer
 from support.real_images import files_of_packages
 
+PEOPLE = (
+    Layer()
+    .file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n")
+    .file("etc/group", "root:x:0:\napp:x:1001:\n")
+    .file("etc/shadow", "root:*\n", 0o640, gid=42)
+    .dir("home")
+    .dir("home/app", uid=1000, gid=1001)
+)
+
 
 def saved(box, name):
     """An image's config, and its layers as TarFiles."""
