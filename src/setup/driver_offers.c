@@ -21,7 +21,7 @@ static const struct offer {
     {DEBIAN, 12, 12, 535, nullptr, DEBIANS("nvidia-kernel-dkms")},
     {DEBIAN, 12, 12, 470, nullptr,
      "nvidia-tesla-470-driver# nvidia-tesla-470-kernel-dkms libnvidia-tesla-470-cuda1 "
-     "nvidia-tesla-470-smi nvidia-persistenced"},
+     "nvidia-tesla-470-smi libnvidia-tesla-470-cfg1 nvidia-persistenced"},
     {DEBIAN, 13, 13, 550, DEBIANS("nvidia-open-kernel-dkms"), DEBIANS("nvidia-kernel-dkms")},
     {UBUNTU, 2204, ANY, 580, "nvidia-driver-580#-open", "nvidia-driver-580#"},
     {UBUNTU, 2204, 2204, 470, nullptr, "nvidia-driver-470#"},

@@ -58,7 +58,7 @@ static bool pins_card(struct exam *exam, char *text, const struct card *card)
     const char *brief = at ? say(exam, "%.*s%s", (int)(at - full), full, at + 2) : full;
     bool has_address = false, allows_external = false;
 
-    FOR_EACH (line, split(exam, lower_case(text), "\n")) {
+    FOR_EACH (line, split(exam, lower_case(text), "\r\n")) {
         line[strcspn(line, "#")] = '\0';
 
         char **words = split(exam, line, " \t\"");

@@ -9,6 +9,8 @@
 #define BASHRC "/etc/bash.bashrc"
 #define WRITTEN "# Written by 'gpubox setup'.\n"
 
+constexpr int FIRST_FOR_DEBIANS_TOOLKIT = 520; /* of the driver's branches */
+
 bool debians_toolkit_serves(struct setup *setup)
 {
     unsigned release = distribution_release(setup->plan);
@@ -137,7 +139,7 @@ static void plan_cuda(struct setup *setup)
 
     /* Debian's toolkit would bring Debian's driver along, so it goes only with that. */
     if (exam->distribution->family == DEBIAN && setup->driver.origin == FROM_DISTRIBUTION &&
-        debians_toolkit_serves(setup)) {
+        setup->driver.branch >= FIRST_FOR_DEBIANS_TOOLKIT && debians_toolkit_serves(setup)) {
         plan_about(plan, "with-cuda", "Install Debian's CUDA toolkit");
         if (!setup->driver.packages)
             plan_own_repositories(plan);
