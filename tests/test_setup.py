@@ -408,6 +408,12 @@ def test_each_engine_is_configured_and_nvidias_toolkit_is_left_alone(box):
     assert "docker" not in log and "nvidia-ctk" not in log and plan_of(box, site) == ""
 
 
+def test_settings_that_only_root_can_read_do_not_stop_a_users_plan(box):
+    site = site_of(box).with_docker()
+    (site.root / "etc/docker/daemon.json").chmod(0)
+    assert plan_of(box, site).startswith("Only root can read /etc/docker/daemon.json")
+
+
 def test_systemd_takes_the_units(box):
     if not shutil.which("systemd-analyze"):
         pytest.skip("needs systemd-analyze")

@@ -145,7 +145,10 @@ static void plan_engine(struct setup *setup, const char *engine)
         return;
     if (equal(engine, "docker"))
         plan_links(plan);
-    if (!has_runtime(plan, engine))
+    if (strlist_contains(&setup->exam->unread, engine_settings_path(engine)))
+        plan_note(plan, "Only root can read %s, so root's plan may change that too.",
+                  engine_settings_path(engine));
+    else if (!has_runtime(plan, engine))
         plan_runtime(plan, engine);
     if (!plan->needs_reboot && is_outdated(plan, engine))
         plan_restart(plan, engine, setup->wish.restarts_engines);

@@ -62,13 +62,13 @@ static struct step *add(struct plan *plan, enum step_kind kind, const char *acti
     const char *command =
         say(&plan->exam, "%s %s %s", uses_apt(plan) ? APT_GET : "dnf -y", action, words);
 
+    if (!*words || plan_has_printed(plan, command))
+        return &plan->unneeded;
     if (plan->exam.distribution->family == OTHER_FAMILY ||
         exists(&plan->exam, "/run/ostree-booted"))
         plan_refuse(plan,
                     "gpubox installs packages only with apt or dnf, on Debian, Ubuntu, Fedora "
                     "and RHEL; 'gpubox doctor' gives the commands for this machine");
-    if (!*words || plan_has_printed(plan, command))
-        return &plan->unneeded;
     prepare_apt(plan, kind == STEP_INSTALL && *words != '/');
 
     struct step *step = plan_add(plan, kind);
