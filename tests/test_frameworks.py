@@ -1,10 +1,14 @@
 """The examples in real images, on the CPU, under real launchers and a real HTCondor."""
 
+import contextlib
+import json
 import shutil
+import socket
 import subprocess
+import urllib.request
 
 import pytest
-from support.box import BUILD, ROOT
+from support.box import BUILD, ROOT, wait_until
 from support.condor import Condor
 from support.elves import gpu_program
 from support.hosts import Host
@@ -118,3 +122,30 @@ def test_htcondor(box, pull, namespaces):
     assert len(list(box.home.glob("gpubox-*.tar"))) == 1
     assert_it_learns((box.home / "job-2.0.out").read_text())
     assert (box.home / "checkpoint.pt").stat().st_size > 10000
+
+
+def test_jupyter_serves_through_a_published_port_and_keeps_its_notebooks(root_box, registry):
+    """As root, who can open /dev/net/tun on any machine."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def call(path, body=None, method=None):
+        url = f"http://127.0.0.1:{port}/api/{path}?token=secret"
+        with contextlib.suppress(OSError):
+            request = urllib.request.Request(url, body and json.dumps(body).encode(), method=method)
+            return json.load(urllib.request.urlopen(request, timeout=60))
+
+    words = ["-d", "--name=lab", f"-p127.0.0.1:{port}:8888", "-vwork:/work", "-w/work"]
+    words += ["-eJUPYTER_TOKEN=secret", push_environment(registry, environment("jupyter"))]
+    root_box("run", *words, "python", "-m", "jupyter_server", "--ip=0.0.0.0", "--allow-root")
+    try:
+        wait_until(lambda: call("status"), "Jupyter answers", seconds=120)
+        assert call("kernels", {"name": "python3"})["execution_state"] == "starting"
+        call("contents/a.py", {"type": "file", "format": "text", "content": "print(6 * 7)"}, "PUT")
+        assert root_box("exec", "lab", "python", "a.py").stdout == "42\n"
+        assert "is running at" in root_box("logs", "lab").stderr
+        root_box("restart", "lab")
+        saved = wait_until(lambda: call("contents/a.py"), "it is back", seconds=120)
+        assert saved["content"] == "print(6 * 7)"
+    finally:
+        root_box.remove_containers()

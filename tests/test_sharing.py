@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 
 import pytest
 from support.box import LOOP, processes_of, wait_until
@@ -206,3 +207,30 @@ def test_the_caches_are_bounded(server, lab):
     lab.sh("touch $CUDA_CACHE_PATH/kernel")
     wait_until(lambda: not old.exists(), "the oldest is gone")
     assert lab.sh("ls $CUDA_CACHE_PATH") == "kernel\n"
+
+
+PASTED = {
+    "pytorch": "--gpus all --rm -ti --ipc=host IMAGE",
+    "tensorflow": "-u 1000:1000 -it --rm -v HOME:/tmp -w /tmp -p PORT:8888 IMAGE",
+    "ngc": "--gpus all -it --rm --shm-size=1g --ulimit memlock=-1 --ulimit stack=67108864 "
+    "-v local_dir:/container_dir IMAGE",
+    "triton": "--gpus=1 --rm --net=host -v HOME/models:/models IMAGE",
+    "vllm": "--runtime nvidia --gpus all -v HOME/.cache/huggingface:/root/.cache/huggingface "
+    "--env HF_TOKEN=secret -p PORT:8000 --ipc=host IMAGE --model Qwen/Qwen3-0.6B",
+    "ollama": "-d --gpus=all -v ollama:/root/.ollama -p PORT:11434 --name ollama IMAGE",
+}
+
+
+@pytest.mark.parametrize("page", PASTED)
+def test_lines_from_the_frameworks_pages(root_lab, scratch, page):
+    """As root, who can open /dev/net/tun on any machine."""
+    Server(scratch / "host", 1).admit(root_lab)
+    root_lab.load(shell_image(Entrypoint=["sh", "-c", 'nvidia-smi; echo "$@"', "-"]))
+    with socket.create_server(("", 0)) as free:
+        port = str(free.getsockname()[1])
+    line = PASTED[page].replace("HOME", str(root_lab.home)).replace("PORT", port)
+    result = root_lab("run", *line.replace("IMAGE", "test").split(), input="")
+    if page == "ollama":
+        root_lab("wait", page)
+        result = root_lab("logs", page)
+    assert "nvidia-smi here" in result.stdout and line.split("IMAGE")[1].strip() in result.stdout
