@@ -63,7 +63,8 @@ def containers() -> None:
     theirs = {}
     if os.getuid() == 0 and all(map(shutil.which, Docker.programs)):
         with fresh(Docker) as docker:
-            measure(*docker.client, "load", "-i", archive)
+            archive.write_bytes(shell_image().tars[0])
+            measure(*docker.client, "import", archive, "daily")
             theirs = time_commands(docker.client, dict(os.environ), 0)
     print(f"\nDaily work, medians in ms    gpubox {'   Docker' * bool(theirs)}")
     for name, taken in ours.items():
