@@ -133,6 +133,8 @@ def test_the_cache_targets_and_prune(builder):
     build(builder, text, "--no-cache", name="fresh")
     assert flattened(builder, "fresh")["r"] != flattened(builder, "built")["r"]
 
+    assert "into the build cache" not in build(builder, "FROM fresh", name="child").stderr
+
     pruned = builder.json("prune", "--json")
     assert "build cache" in pruned["removed"] and pruned["freed"] > 1e6
     assert not os.listdir(builder.store / "build-cache")
@@ -234,6 +236,7 @@ def test_a_dockerfile_as_users_save_it(builder):
         HEALTHCHECK CMD true"""
     builder("build", "-t", "built", "-f", "-", ".", input="\ufeff" + text.replace("\n", "\r\n"))
     assert builder.sh("cat /ab /found", image="built") == "a b\n/m/etc/shadow\n"
+    builder("prune")
     build(builder, "FROM built\nLABEL a=b", name="child")
     assert saved(builder, "child")[0]["config"]["Healthcheck"]["Test"] == ["CMD-SHELL", "true"]
 

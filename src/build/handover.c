@@ -283,6 +283,18 @@ static const char *config_text(struct documents *made, size_t base_count, bool i
     return json_compact(made->config);
 }
 
+/* A build that starts from this one then needs no copy. */
+static void offer_as_base(const struct buildah *buildah, const struct built *built,
+                          const struct image *image)
+{
+    struct error ignored;
+
+    for (size_t i = 0; i < built->name_count; i++) {
+        autofree char *alias = base_alias(reference_full(&built->names[i]).text, image);
+        buildah_ask(buildah, (const char *[]){"tag", built->id, alias, nullptr}, nullptr, &ignored);
+    }
+}
+
 int take_in_built(const struct buildah *buildah, struct import *import, const struct built *built,
                   struct image *image, struct error *err)
 {
@@ -302,7 +314,11 @@ int take_in_built(const struct buildah *buildah, struct import *import, const st
         if (take_layer(&incoming, i, array_append(manifest->layers, manifest->layer_count), err) <
             0)
             return fail_within(err, "layer %.12s", incoming.made.diff_ids.items[i]);
-    return import_made_image(import, manifest,
-                             config_text(&incoming.made, base_count, restores_owners), built->names,
-                             built->name_count, image, err);
+    if (import_made_image(import, manifest,
+                          config_text(&incoming.made, base_count, restores_owners), built->names,
+                          built->name_count, image, err) < 0)
+        return -1;
+    if (equal(image->id.hex, built->id))
+        offer_as_base(buildah, built, image);
+    return 0;
 }
