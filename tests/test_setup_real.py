@@ -41,6 +41,7 @@ def test_from_a_bare_debian_to_a_built_module_and_back(make_debian):
     )
     (kernel,) = os.listdir(debian.root / "lib/modules")
     site.put({"proc/sys/kernel/osrelease": kernel})
+    (debian.root / "etc/initramfs-tools/conf.d/quick").write_text("MODULES=list\n")
     packages, settings = debian.packages(), settings_of(debian)
     initramfs = (
         f"unmkinitramfs /boot/initrd.img-{kernel} /tmp/i; grep -rh blacklist /tmp/i/etc/modp*"
@@ -69,8 +70,8 @@ def test_from_a_bare_debian_to_a_built_module_and_back(make_debian):
     debian.sh("apt-get install -y --no-install-recommends colormake")
     assert "colormake need have been kept" in debian.sh("gpubox setup --undo --yes")
     assert "make installed" in debian.packages()
-    assert not any(word in str(debian.packages()) for word in ["nvidia", "dkms", "openmpi"])
     theirs = " ".join(line.split()[0] for line in debian.packages() - packages)
+    assert not any(word in theirs for word in ["nvidia", "dkms", "openmpi"]), theirs
     debian.sh(f"apt-get purge -y {theirs}")
     assert debian.packages() == packages
     assert settings_of(debian) == settings
@@ -190,12 +191,15 @@ def vendor(make_debian, namespaces):
     path = f"compute/cuda/repos/debian12/{'sbsa' if 'aarch' in TRIPLET else 'x86_64'}"
     for name in ["gcc", "g++", "make", "ca-certificates", "passt", f"linux-headers-{KERNEL}"]:
         add_package(own, name)
-    add_package(own, "dkms", files={"usr/sbin/dkms": "#!/bin/sh\n"})
+    settings = {"etc/tool.conf": "theirs", "DEBIAN/conffiles": "/etc/tool.conf\n"}
+    add_package(own, "dkms", files={"usr/sbin/dkms": "#!/bin/sh\n", **settings})
     add_package(own, "game", Depends="libcuda1 (<< 540)")
     add_driver(own, "535.261.03")
 
     entry = f"deb [trusted=yes] https://{VENDOR}/{path}/ /\n"
-    add_package(web / path, "cuda-keyring", "1.1-1", {"etc/apt/sources.list.d/cuda.list": entry})
+    source = "etc/apt/sources.list.d/cuda.list"
+    files = {source: entry, "DEBIAN/conffiles": f"/{source}\n"}
+    add_package(web / path, "cuda-keyring", "1.1-1", files)
     pin = "Package: libcuda1 nvidia-open\nPin: version 580.*\nPin-Priority: 1000\n"
     add_package(web / path, "nvidia-driver-pinning-580", files={"etc/apt/preferences.d/pin": pin})
     for version in ["580.65.06", "595.45.04"]:
@@ -243,6 +247,10 @@ def test_apt_keeps_the_two_sources_apart(vendor):
     assert vendor.sh(f"{version} libcuda1") == "580.65.06"
     assert json.loads(vendor.sh("gpubox setup --json --cuda 12.8"))["steps"] == []
 
+    edited = vendor.root / "etc/tool.conf"
+    edited.write_text("mine")
     vendor.sh("gpubox setup --undo --yes")
+    assert edited.read_text() == "mine"
+    vendor.sh("dpkg --purge dkms")
     assert vendor.sh(f"{version} libcuda1") == "535.261.03"
     assert (vendor.packages(), settings_of(vendor)) == (packages, settings)

@@ -85,6 +85,7 @@ char *say(struct exam *exam, const char *format, ...) PRINTF_LIKE(2);
 char **split(struct exam *exam, const char *text, const char *separators);
 /* With spaces between them. */
 char *joined(struct exam *exam, const struct strlist *words);
+bool has_word(char **words, const char *word);
 /* The first of `lines` that holds `text`, or null. */
 const char *line_with(char **lines, const char *text);
 

@@ -28,6 +28,13 @@ char *joined(struct exam *exam, const struct strlist *words)
     return keep(exam, strlist_join(words, " "));
 }
 
+bool has_word(char **words, const char *word)
+{
+    while (*words && !equal(*words, word))
+        words++;
+    return *words;
+}
+
 const char *line_with(char **lines, const char *text)
 {
     for (; lines && *lines; lines++)

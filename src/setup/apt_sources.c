@@ -64,22 +64,13 @@ static void read_paragraph(struct exam *exam, char **cursor, struct source *sour
     }
 
     const char *enabled = *split(exam, json_get_string(fields, "enabled"), " \t");
-    bool has_binaries = false;
-    FOR_EACH (type, split(exam, json_get_string(fields, "types"), " \t"))
-        has_binaries |= equal(type, "deb");
+    bool has_binaries = has_word(split(exam, json_get_string(fields, "types"), " \t"), "deb");
     if (!has_binaries || start.size == 0 ||
         (enabled && is_one_of(lower_case(say(exam, "%s", enabled)), "no false off disable 0")))
         return;
     source->start = say(exam, "\nTypes: deb\n%sComponents: ", start.data);
     source->suites = split(exam, json_get_string(fields, "suites"), " \t");
     source->components = split(exam, json_get_string(fields, "components"), " \t");
-}
-
-static bool has_word(char **words, const char *word)
-{
-    while (*words && !equal(*words, word))
-        words++;
-    return *words;
 }
 
 /* Others' repositories have a "main" too, but files of their own. */

@@ -150,25 +150,35 @@ static int spare_needed(struct plan *plan, struct strlist *going, struct error *
     return spare_needed(plan, going, err);
 }
 
-/* A package's settings go with it, unless one was edited. Purging an engine can delete images. */
-static bool may_purge(struct plan *plan, const char *name)
+/* A removed package's settings go too, unless one was edited. Purging an engine can delete its
+ * images. dpkg gives some names with their architecture, and apt only a foreign one. */
+static int purge_settings(struct plan *plan, char **packages, struct error *err)
 {
-    struct error ignored;
+    struct exam *exam = &plan->exam;
+    char **lines = command_ask(plan, "dpkg-query -W -f ${db:Status-Status}=${binary:Package}\\n",
+                               nullptr, err);
+    AUTO(strlist) purged = {};
     int status;
 
-    if (!exists(&plan->exam, "/var/lib/dpkg/info/%s.conffiles", name))
-        return true;
-    return !after_prefix(name, "docker") && !after_prefix(name, "containerd") &&
-           !line_with(
-               command_ask(plan, say(&plan->exam, "dpkg --verify %s", name), &status, &ignored),
-               "? c /");
+    for (char **line = lines; line && *line; line++) {
+        const char *name = after_prefix(*line, "config-files=");
+        const char *bare = name && !ends_with(name, ":i386") ? *split(exam, name, ":") : name;
+
+        if (name && has_word(packages, bare) && !after_prefix(name, "docker") &&
+            !after_prefix(name, "containerd") &&
+            !line_with(command_ask(plan, say(exam, "dpkg --verify %s", name), &status, err),
+                       "? c /"))
+            strlist_add(&purged, name);
+    }
+    if (purged.count == 0)
+        return lines ? 0 : -1;
+    return command_run(plan, say(exam, "dpkg --purge %s", joined(exam, &purged)), false, err);
 }
 
 static int retract_with_apt(struct plan *plan, char **packages, struct error *err)
 {
     json_object *known = dpkg_packages(plan);
     AUTO(strlist) going = {};
-    AUTO(strlist) purged = {};
 
     /* A kernel that came along with its headers may be the running one by now. */
     FOR_EACH (name, packages)
@@ -177,26 +187,13 @@ static int retract_with_apt(struct plan *plan, char **packages, struct error *er
             strlist_add(&going, name);
     if (spare_needed(plan, &going, err) < 0)
         return -1;
-    for (size_t i = 0; i < going.count; i++)
-        if (may_purge(plan, going.items[i]))
-            strlist_add(&purged, going.items[i]);
-    if (going.count > 0 &&
-        command_run(plan,
-                    say(&plan->exam,
-                        APT_GET " -o DPkg::Options::=--force-remove-reinstreq remove %s",
-                        joined(&plan->exam, &going)),
-                    false, err) < 0)
-        return -1;
 
-    /* Those without settings are gone already. */
-    for (size_t i = purged.count; i-- > 0;)
-        if (!exists(&plan->exam, "/var/lib/dpkg/info/%s.list", purged.items[i]))
-            strlist_remove(&purged, i);
-    return purged.count == 0
-               ? 0
-               : command_run(plan,
-                             say(&plan->exam, "dpkg --purge %s", joined(&plan->exam, &purged)),
-                             false, err);
+    const char *command =
+        say(&plan->exam, APT_GET " -o DPkg::Options::=--force-remove-reinstreq remove %s",
+            joined(&plan->exam, &going));
+    if (going.count > 0 && command_run(plan, command, false, err) < 0)
+        return -1;
+    return purge_settings(plan, packages, err);
 }
 
 static int retract_with_dnf(struct plan *plan, char **packages, struct error *err)
@@ -213,7 +210,7 @@ static int retract_with_dnf(struct plan *plan, char **packages, struct error *er
             return -1;
         for (size_t i = 0; i < effect.removes.count; i++) {
             const char *other = effect.removes.items[i];
-            if (!is_drivers(plan, other) && !line_with(packages, other))
+            if (!is_drivers(plan, other) && !has_word(packages, other))
                 user = other;
         }
         if (user)
