@@ -63,4 +63,5 @@ executable(
   build_by_default: false,
 )
 
+subdir('fuzz')
 alias_target('test-programs', test_programs)
