@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -B -m pytest -q -n 4 $(PYTEST_ARGS)
 
-.PHONY: all hello test test-full test-frameworks lint format bench bundle install clean
+.PHONY: all hello test test-full test-frameworks lint format bench bundle deb install uninstall clean
 
 all: build/build.ninja
 	@ninja -C build
@@ -65,9 +65,18 @@ bundle:
 	@$(MAKE) --no-print-directory all
 	@scripts/make-bundle build build/gpubox-bundle.tar.gz
 
+deb:
+	@scripts/install-packages build package
+	@scripts/make-deb build/deb
+
 install: all
 	meson configure build --prefix '$(PREFIX)'
 	DESTDIR='$(DESTDIR)' meson install -C build
+
+# It removes what the last install wrote.
+uninstall:
+	xargs -r -d '\n' rm -f < build/meson-logs/install-manual.txt
+	ninja -C build uninstall
 
 clean:
 	rm -rf build

@@ -98,7 +98,7 @@ is_static = get_option('static').allowed() and get_option('b_sanitize') == 'none
   args: static_link,
   name: 'a static program',
 )
-executable(
+gpubox = executable(
   'gpubox',
   gpubox_sources,
   dependencies: is_static ? core.partial_dependency(compile_args: true, includes: true) : core,
@@ -126,6 +126,10 @@ executable(
 run_command('ln', '-sf', 'gpubox', meson.current_build_dir() / 'gpubox-runtime', check: true)
 install_symlink('gpubox-runtime', pointing_to: 'gpubox', install_dir: get_option('bindir'))
 subdir('packaging')
+subdir('packaging/completions')
+if not meson.is_cross_build()
+  meson.add_install_script('scripts/install-manual', gpubox.full_path(), get_option('mandir'))
+endif
 
 configure_file(
   input: 'packaging/allow-user-namespaces',

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 
 def test_every_command_has_help_with_examples(box):
     commands = re.findall(r"^  ([a-z-]+(?: [a-z]+)?)  +[A-Z]", box("--help").stdout, re.MULTILINE)
@@ -27,3 +29,26 @@ def test_version_in_both_forms(box):
 def test_a_full_stdout_is_a_failure(box):
     with open("/dev/full", "w") as full:
         assert "cannot write to stdout" in box("version", stdout=full, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("rnu", "did you mean 'run'?"),
+        ("Doctor", "did you mean 'doctor'?"),
+        ("self", "did you mean 'selftest'?"),
+        ("pull --qiuet x", "did you mean '--quiet'?"),
+        ("ps -filter x", "did you mean '--filter'?"),
+        ("attach x", "use 'gpubox logs -f'"),
+        ("system prune", "use 'gpubox prune'"),
+    ],
+)
+def test_a_slip_gets_a_suggestion(box, words, hint):
+    assert hint in box(*words.split(), status=2).stderr
+    assert "did you mean" not in box("frobnicate", status=2).stderr
+
+
+def test_dockers_long_forms(shell):
+    assert shell("image", "ls").stdout == shell("images").stdout
+    assert shell("container", "run", "--net=none", "test", "echo", "a").stdout == "a\n"
+    assert shell("container", "ls", "-aq").stdout == shell("ps", "-aq").stdout != ""

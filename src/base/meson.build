@@ -11,6 +11,7 @@ core_sources += files(
   'process.c',
   'remove.c',
   'strlist.c',
+  'suggest.c',
   'text.c',
   'title.c',
   'toml.c',

@@ -2,6 +2,7 @@
  * it takes no abbreviations, so a flag that we lack is never read as one that we have. */
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/suggest.h"
 #include "base/text.h"
 #include "cli/command.h"
 
@@ -37,6 +38,18 @@ static int add_option(const struct option_spec *spec, const char *attached, char
     return 0;
 }
 
+static int refuse_unknown(const struct command *command, const char *dashes, const char *name,
+                          struct error *err)
+{
+    struct suggestion nearest = {name};
+
+    for (const struct option_spec *spec = command->options; spec && spec->name; spec++)
+        suggestion_consider(&nearest, spec->name);
+
+    autofree char *hint = suggestion_format(&nearest, "--");
+    return fail_usage(err, "unknown option %s%s%s", dashes, name, hint);
+}
+
 static int parse_long(const struct command *command, char ***words, struct arguments *args,
                       struct error *err)
 {
@@ -45,7 +58,7 @@ static int parse_long(const struct command *command, char ***words, struct argum
     const struct option_spec *spec = find_option(command, name, 0);
 
     if (!spec)
-        return fail_usage(err, "unknown option --%s", name);
+        return refuse_unknown(command, "--", name, err);
     return add_option(spec, equals ? equals + 1 : nullptr, words, args, err);
 }
 
@@ -55,7 +68,8 @@ static int parse_letters(const struct command *command, char ***words, struct ar
     for (const char *letter = **words + 1; *letter; letter++) {
         const struct option_spec *spec = find_option(command, nullptr, *letter);
         if (!spec)
-            return fail_usage(err, "unknown option -%c", *letter);
+            return (**words)[2] ? refuse_unknown(command, "-", **words + 1, err)
+                                : fail_usage(err, "unknown option -%c", *letter);
         if (letter[1] == '=')
             return add_option(spec, letter + 2, words, args, err);
         if (spec->value)

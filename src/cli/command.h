@@ -74,5 +74,3 @@ constexpr int ERROR_REPORTED = -2; /* the cause has been printed already */
 
 /* The root for host facts, from --sysroot or GPUBOX_SYSROOT; null for this machine. */
 const char *chosen_sysroot();
-
-void print_command_help(const char *name, const char *summary, const struct command *command);

@@ -1,10 +1,10 @@
-/* Prints a command's --help from its description. */
+/* Prints --help, from the table of commands and their descriptions. */
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/table.h"
 
 constexpr int HELP_COLUMN = 30;
 constexpr int LINE_WIDTH = 100;
@@ -36,10 +36,42 @@ static void print_option(const struct option_spec *spec)
     print_wrapped(spec->help, column);
 }
 
-void print_command_help(const char *name, const char *summary, const struct command *command)
+static void print_examples(const char *lines, FILE *out)
 {
-    printf("Usage: gpubox %s%s%s%s\n\n%s.\n", name, command->options ? " [OPTIONS]" : "",
-           command->usage ? " " : "", command->usage ? command->usage : "", summary);
+    autofree char *examples = xstrdup(lines);
+
+    fputs("\nExamples:\n", out);
+    for (char *rest = examples, *line; (line = next_line(&rest));)
+        fprintf(out, "  %s\n", line);
+}
+
+void print_overview(FILE *out)
+{
+    fputs("Usage: " GPUBOX_USAGE "\n\n" GPUBOX_SUMMARY ".\n", out);
+    for (const struct entry *entry = entries; entry->summary; entry++) {
+        if (entry->name)
+            fprintf(out, "  %-16s%s\n", entry->name, entry->summary);
+        else
+            fprintf(out, "\n%s:\n", entry->summary);
+    }
+    print_examples(GPUBOX_EXAMPLES, out);
+    fputs("\n'gpubox COMMAND --help' describes a command.\n", out);
+}
+
+char *format_usage(const struct entry *entry)
+{
+    const struct command *command = entry->command;
+
+    return xasprintf("gpubox %s%s%s%s", entry->name, command->options ? " [OPTIONS]" : "",
+                     command->usage ? " " : "", command->usage ? command->usage : "");
+}
+
+void print_command_help(const struct entry *entry)
+{
+    const struct command *command = entry->command;
+    autofree char *usage = format_usage(entry);
+
+    printf("Usage: %s\n\n%s.\n", usage, entry->summary);
     if (command->description)
         printf("\n%s", command->description);
     if (command->options)
@@ -47,9 +79,5 @@ void print_command_help(const char *name, const char *summary, const struct comm
     for (const struct option_spec *spec = command->options; spec && spec->name; spec++)
         if (!spec->refused)
             print_option(spec);
-
-    autofree char *examples = xstrdup(command->examples);
-    puts("\nExamples:");
-    for (char *rest = examples, *line; (line = next_line(&rest));)
-        printf("  %s\n", line);
+    print_examples(command->examples, stdout);
 }

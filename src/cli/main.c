@@ -1,5 +1,5 @@
 /* The entry point of both programs. gpubox runs the light commands itself and hands the others,
- * with the same arguments, to gpubox-tools, which is this file built with TOOLS_PROGRAM. */
+ * with the same arguments, to gpubox-tools, which starts here too. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,59 +8,13 @@
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/process.h"
+#include "base/suggest.h"
 #include "base/text.h"
-#include "cli/command.h"
 #include "cli/other_names.h"
 #include "cli/output.h"
+#include "cli/table.h"
 
 constexpr int MANY_FILES = 1 << 20;
-
-struct entry {
-    const char *name; /* Null for the title of a section */
-    const char *summary;
-    const struct command *command; /* Null if the other program has it */
-    const char *typed;             /* Null if it is the name */
-};
-
-#define HERE(name, summary, ...) {#name, summary, &name##_command, __VA_ARGS__},
-#define ELSEWHERE(name, summary, ...) {#name, summary, nullptr, __VA_ARGS__},
-#define SECTION(title) {nullptr, title, nullptr},
-#ifdef TOOLS_PROGRAM
-#define COMMAND ELSEWHERE
-#define TOOLS_COMMAND HERE
-#define OTHER_PROGRAM "gpubox"
-#else
-#define COMMAND HERE
-#define TOOLS_COMMAND ELSEWHERE
-#define OTHER_PROGRAM "gpubox-tools"
-#endif
-
-static const struct entry entries[] = {
-#include "cli/commands.def"
-};
-
-static const char *name_of(const struct entry *entry)
-{
-    return entry->typed ? entry->typed : entry->name;
-}
-
-static void print_overview(FILE *out)
-{
-    fputs("Usage: gpubox [--sysroot DIR] COMMAND [OPTIONS] [ARGUMENTS]\n\n"
-          "Run Docker images on this machine's NVIDIA GPUs, with no daemon and no root.\n",
-          out);
-    for (size_t i = 0; i < LENGTH(entries); i++) {
-        if (entries[i].name)
-            fprintf(out, "  %-16s%s\n", name_of(&entries[i]), entries[i].summary);
-        else
-            fprintf(out, "\n%s:\n", entries[i].summary);
-    }
-    fputs("\nExamples:\n"
-          "  gpubox run --rm ubuntu nvidia-smi\n"
-          "  gpubox run --rm -v $PWD:/src -w /src pytorch/pytorch python train.py\n\n"
-          "'gpubox COMMAND --help' describes a command.\n",
-          out);
-}
 
 const char *chosen_sysroot()
 {
@@ -93,7 +47,7 @@ static int hand_over(char **words)
 {
     AUTO(strlist) argv = {};
     struct error err;
-    autofree char *program = program_companion(OTHER_PROGRAM, &err);
+    autofree char *program = program_companion(other_program, &err);
 
     if (program) {
         for (strlist_add(&argv, program); *words; words++)
@@ -116,7 +70,7 @@ static int run_entry(const struct entry *entry, char **words)
     int status = arguments_parse(command, words, &args, &err);
 
     if (status > 0) {
-        print_command_help(name_of(entry), entry->summary, command);
+        print_command_help(entry);
         status = EXIT_SUCCESS;
     } else if (status == 0) {
         status = command->run(&args, &err);
@@ -127,7 +81,7 @@ static int run_entry(const struct entry *entry, char **words)
         return status;
 
     if (err.code == ERROR_USAGE)
-        print_notice("%s\nSee 'gpubox %s --help'.", err.text, name_of(entry));
+        print_notice("%s\nSee 'gpubox %s --help'.", err.text, entry->name);
     else
         print_error(&err);
     if (command->runs_command)
@@ -148,30 +102,70 @@ static char **take_global_options(char **words)
     return words;
 }
 
-static int dispatch(char **words)
+/* What does the job of a command of Docker's that we lack; or null. */
+static const char *find_substitute(char **words)
 {
-    const char *first = equal(words[0], "--version") ? "version" : words[0];
-    autofree char *start = xasprintf("%s ", first),
-                  *both = xasprintf("%s %s", first, words[1] ? words[1] : "");
+    static const char *const substitutes[][2] = {
+        {"attach", "'gpubox logs -f' or 'gpubox exec -it'"},
+        {"stats", "'gpubox gpus --watch'"},
+        {"top", "'gpubox exec CONTAINER ps'"},
+        {"info", "'gpubox doctor'"},
+        {"history", "'gpubox inspect'"},
+    };
+
+    for (size_t i = 0; i < LENGTH(substitutes); i++)
+        if (equal(words[0], substitutes[i][0]))
+            return substitutes[i][1];
+    return equal(words[1], "prune") ? "'gpubox prune', whose options say what goes" : nullptr;
+}
+
+/* `words` name no command, but may be the start of some. */
+static int explain_commands(char **words)
+{
+    autofree char *start = xasprintf("%s ", words[0]);
+    bool wants_help = is_one_of(words[1], "--help -h");
+    struct suggestion nearest = {words[0]};
     AUTO(buffer) choices = {};
 
-    for (const struct entry *entry = entries; entry < entries + LENGTH(entries); entry++) {
-        size_t length = equal(name_of(entry), both) ? 2 : equal(name_of(entry), first);
-
-        if (length > 0)
-            return entry->command ? run_entry(entry, words + length) : hand_over(words);
-        if (entry->name && after_prefix(name_of(entry), start))
-            buffer_printf(&choices, "\n  %-16s%s", name_of(entry), entry->summary);
+    for (const struct entry *entry = entries; entry->summary; entry++) {
+        if (entry->name && after_prefix(entry->name, start))
+            buffer_printf(&choices, "\n  %-16s%s", entry->name, entry->summary);
+        suggestion_consider(&nearest, entry->name);
     }
-    if (choices.size == 0) {
-        print_notice("unknown command '%s'\nSee 'gpubox --help'.", first);
+    if (find_substitute(words)) {
+        print_notice("there is no such command; use %s", find_substitute(words));
         return EXIT_USAGE;
     }
+    if (choices.size == 0) {
+        autofree char *hint = suggestion_format(&nearest, "");
 
-    bool wants_help = is_one_of(words[1], "--help -h");
-    fprintf(wants_help ? stdout : stderr, "Usage: gpubox %s COMMAND [OPTIONS]\n%s\n", first,
+        print_notice("unknown command '%s'%s\nSee 'gpubox --help'.", words[0], hint);
+        return EXIT_USAGE;
+    }
+    fprintf(wants_help ? stdout : stderr, "Usage: gpubox %s COMMAND [OPTIONS]\n%s\n", words[0],
             choices.data);
     return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+static int dispatch(char **words)
+{
+    bool completes = equal(*words, "--complete"), describes = equal(*words, "--manual");
+    char **rest = words + (completes || describes);
+    const struct entry *entry = take_entry(&rest);
+
+    if (completes && entry && !*rest) /* its name is the word that is being typed */
+        entry = nullptr, rest = words + 1;
+    if (entry && !entry->command)
+        return hand_over(words);
+    if (completes)
+        print_completions(entry, rest);
+    else if (!entry && *rest)
+        return explain_commands(rest);
+    else if (describes)
+        print_manual(entry);
+    else if (entry)
+        return run_entry(entry, rest);
+    return EXIT_SUCCESS;
 }
 
 int main(int, char **argv)
@@ -199,5 +193,7 @@ int main(int, char **argv)
         print_overview(stdout);
         return EXIT_SUCCESS;
     }
+    if (equal(words[0], "--version"))
+        memmove(words[0], "version", sizeof "version");
     return dispatch(words);
 }

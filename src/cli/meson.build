@@ -1,11 +1,15 @@
 cli_sources = files(
   'arguments.c',
+  'complete.c',
   'held_image.c',
   'help.c',
+  'listing.c',
   'main.c',
+  'manual.c',
   'other_names.c',
   'output.c',
   'output_file.c',
+  'table.c',
 )
 
 # One file a command, in the program that commands.def names for it.
@@ -27,7 +31,6 @@ gpubox_sources = cli_sources + files(
   'launch_detached.c',
   'launch_gpus.c',
   'launch_image.c',
-  'listing.c',
   'logs.c',
   'prune.c',
   'ps.c',

@@ -56,6 +56,29 @@ static int translate_toolkit(char **rest, struct strlist *words, struct error *e
         rest[0] && rest[1] ? rest[1] : "");
 }
 
+/* Docker has a longer form of most commands. Returns how many words it has replaced. */
+static size_t translate_long_form(char **rest, struct strlist *words)
+{
+    static const char *const renamed[][3] = {
+        {"container", "ls list", "ps"},  {"container", "remove", "rm"},
+        {"image", "ls list", "images"},  {"image", "rm remove", "rmi"},
+        {"volume", "list", "volume ls"}, {"volume", "remove", "volume rm"},
+    };
+
+    for (size_t i = 0; i < LENGTH(renamed); i++) {
+        if (equal(rest[0], renamed[i][0]) && is_one_of(rest[1], renamed[i][1])) {
+            strlist_split(words, renamed[i][2], " ");
+            return 2;
+        }
+    }
+    if (equal(rest[0], "container"))
+        return is_one_of(rest[1],
+                         "run logs exec cp stop kill wait start restart rm commit inspect");
+    if (equal(rest[0], "image"))
+        return is_one_of(rest[1], "pull push load save inspect tag build");
+    return equal(rest[0], "system") && equal(rest[1], "df");
+}
+
 int translate_call(char **argv, struct strlist *words, struct error *err)
 {
     const char *name = argv[0] ? path_name(argv[0]) : "";
@@ -67,6 +90,8 @@ int translate_call(char **argv, struct strlist *words, struct error *err)
         strlist_add(words, "runtime");
     else if (is_one_of(name, "nvidia-container-runtime-hook nvidia-container-toolkit"))
         strlist_add(words, "hook");
+    else
+        rest += translate_long_form(rest, words);
 
     for (; *rest; rest++)
         strlist_add(words, *rest);
