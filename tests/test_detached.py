@@ -1,5 +1,6 @@
 """run -d, ps, logs, stop, kill, wait, start, restart and rm."""
 
+import contextlib
 import os
 import re
 import signal
@@ -119,17 +120,30 @@ def test_a_container_in_the_foreground_can_be_stopped_even_if_suspended(lab):
         assert process.wait(20) == -9
 
 
+def visits_of(process):
+    with contextlib.suppress(FileNotFoundError):
+        return sum("user:" in os.readlink(fd) for fd in os.scandir(f"/proc/{process.pid}/fd"))
+
+
 def test_wait_gives_the_status_of_one_that_removes_itself(lab):
     lab.detach("job", "until [ -e /go ]; do usleep 10000; done; exit 9", "--rm")
     with lab.start("wait", "job") as waiter:
-        sockets = lambda: [  # noqa: E731
-            fd for fd in os.scandir(f"/proc/{waiter.pid}/fd") if "user:" in os.readlink(fd)
-        ]
-        wait_until(sockets, "it is inside")
+        wait_until(lambda: visits_of(waiter), "it is inside")
         assert "would remove it" in lab("restart", "job", status=1).stderr
         lab("exec", "-d", "job", "touch", "/go")
         assert waiter.communicate(timeout=20)[0] == "9\n"
     wait_until(lambda: not os.listdir(lab.store / "containers"), "it is gone")
+
+
+def test_wait_is_for_the_run_that_it_found(lab):
+    for name in "ab":
+        lab.detach(name, f"trap 'exit 5' TERM; {LOOP}")
+        lab.await_log(name, "up")
+    with lab.start("wait", "a", "b") as waiter:
+        wait_until(lambda: visits_of(waiter) == 2, "it waits for both")
+        lab("restart", "b")
+        lab("stop", "a")
+        assert waiter.communicate(timeout=20)[0] == "5\n5\n"
 
 
 def test_start_repeats_the_options_and_variables_of_run(lab):
@@ -194,6 +208,9 @@ def test_ps_filters(lab):
     assert names("-a", "-fname=1", "-fname=2", "-flabel=team=b") == ["web-2"]
     assert names("-a", "-flabel=team=b", "-flabel=gpu") == names("-af", "ancestor=te") == []
     assert len(lab("ps", "-q", "--no-trunc").stdout) == 65
+    assert names("-af", "name=^/web-2$") == ["web-2"]
+    assert "expected running" in lab("ps", "-f", "status=exitd", status=2).stderr
+    assert lab.json("container", "inspect", "web-2")[0]["State"]["ExitCode"] == 3
     assert "expected name" in lab("ps", "-f", "colour=red", status=2).stderr
 
 

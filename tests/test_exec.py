@@ -91,8 +91,24 @@ def test_exec_gets_signals_and_ends_with_the_container(lab, options):
     assert not is_alive(marker)
 
 
-def test_many_execs_at_once(lab):
+def test_exec_hands_the_container_none_of_the_callers_descriptors(lab):
     lab.detach("job", LOOP)
+    notes = lab.write("notes", "kept\n")
+    script = "echo out > /dev/stdout; echo err >&2; echo end; readlink /proc/self/fd/1 | cut -c -4"
+    with open(notes, "a") as file:
+        lab("exec", "job", "sh", "-c", script, stdout=file, stderr=file)
+    assert notes.read_text() == "kept\nout\nerr\nend\npipe\n"
+    assert inside(lab, "sleep 600 & echo started", timeout=20) == "started\n"
+    large = os.urandom(5 << 20)
+    assert inside(lab, "cat", "-i", input=large) == large
+    assert inside(lab, "head -c 3", "-i", input=large) == large[:3]
+    with lab.start("exec", "job", "yes") as endless:
+        endless.stdout.close()
+        assert endless.wait(20) == 141
+
+
+def test_many_execs_at_once(lab):
+    lab.detach("job", LOOP, "--ulimit=nofile=16")
     execs = [lab.start("exec", "job", "sh", "-c", f"echo {n}; exit {n}") for n in range(60)]
     assert [(each.communicate()[0], each.wait()) for each in execs] == [
         (f"{n}\n", n) for n in range(60)
@@ -165,6 +181,30 @@ def test_cp_follows_no_link_out_of_the_container(job):
     job("cp", "other/.", "job:/a", status=1)
     job("cp", "other/secret/file", "job:/a/secret/file", status=1)
     assert secret.read_text() == "mine"
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_cp_replaces_neither_a_mount_nor_a_device(lab, stops):
+    database, fixed, _ = (lab.write(name, f"{name}\n") for name in ["database", "fixed", "new"])
+    gone = lab.write("gone", "")
+    mounts = ["-v./database:/db", "-v./fixed:/ro:ro", "--mount=type=bind,src=./gone,dst=/gone"]
+    lab.detach("job", f"mkfifo /fifo; {LOOP}", *mounts)
+    lab.await_log("job", "up")
+    if stops:
+        lab("stop", "job")
+        gone.unlink()
+    lab("cp", "new", "job:/db")
+    assert "Read-only" in lab("cp", "new", "job:/ro", status=1).stderr
+    assert (database.read_text(), fixed.read_text()) == ("new\n", "fixed\n")
+    assert "is not a file" in lab("cp", "new", "job:/fifo", status=1).stderr
+    assert "/dev/stdout is not a file" in lab("cp", "job:/db", "/dev/stdout", status=1).stderr
+
+
+def test_a_cp_that_fails_leaves_no_file(lab):
+    lab.detach("job", LOOP, "--tmpfs=/small:size=1m")
+    lab.write("large", os.urandom(2 << 20))
+    assert "No space" in lab("cp", "large", "job:/small", status=1).stderr
+    assert inside(lab, "ls -A /small") == ""
 
 
 def test_volumes(lab):

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.box import LOOP, wait_until
+from support.box import LOOP, is_alive, wait_until
 from support.systemd import UserManager
 
 pytest_plugins = ["support.lasting"]
@@ -48,7 +48,8 @@ def delegated(lab):
 
 
 def assert_limits_hold(box):
-    box.detach("job", LOOP, *LIMITS)
+    box.detach("job", LOOP, *LIMITS, "-eTOKEN=hunter3")
+    assert not is_alive("hunter3")
     box("exec", "job", "sh", "-c", f"{HOG}8M")
     box("exec", "job", "sh", "-c", f"{HOG}200M", status=137)
 
@@ -134,7 +135,7 @@ def test_restart_always_and_unless_stopped(lab, manager):
 def test_restart_on_failure(lab, manager):
     failing = lab.detach("fails", "echo up; exit 1", "--restart=on-failure:2")
     lab.detach("succeeds", "echo up", "--restart=on-failure")
-    wait_until(lambda: manager("is-active", f"gpubox-{failing[:12]}") == "failed", "it gives up")
+    wait_until(lambda: manager("is-active", f"gpubox-{failing[:12]}") == "inactive", "it gives up")
     assert (runs(lab, "fails"), runs(lab, "succeeds")) == (3, 1)
     lab("start", "fails")
     lab.await_log("fails", "up\n" * 4)
@@ -145,3 +146,19 @@ def test_restart_on_failure(lab, manager):
         == len(lab.json("ps", "-a", "--json"))
         == 2
     )
+
+
+@pytest.mark.full
+def test_what_the_user_has_stopped_stays_stopped(lab, manager):
+    lab.detach("slow", f"trap '' TERM; {LOOP}")
+    for name in ["waits", "cron", "signalled"]:
+        lab.detach(name, LOOP, "--restart=always")
+    lab.detach("loop", "echo up; exit 1", "--restart=always")
+    wait_until(lambda: "Restarting (1)" in lab("ps").stdout, "it is between two runs")
+    lab("kill", "loop")
+    lab("stop", "cron", env={"XDG_RUNTIME_DIR": None})
+    lab("kill", "-sTERM", "signalled")
+    before = runs(lab, "loop")
+    lab("stop", "-t2", "slow", "waits")
+    assert [runs(lab, name) for name in ["waits", "cron", "signalled", "loop"]] == [1, 1, 1, before]
+    assert lab("ps", "-q").stdout == ""

@@ -75,7 +75,9 @@ def test_it_stays_while_a_container_runs_from_it(admin, lab, scratch):
     assert (lab.home / "large.so").read_bytes() == LARGE
     admin("share", "--remove", "torch")
     assert not os.listdir(scratch / "shared-store/images")
-    assert "the image that it was made from" in lab("start", "job", status=1).stderr
+    assert "needs torch as it was" in lab("start", "job", status=1).stderr
+    assert "Only what the container wrote" in lab("cp", "job:/runs", ".").stderr
+    assert (lab.home / "runs").read_text() == "\n\n"
     admin("share", "torch")
     lab("start", "job")
     lab.await_log("job", "up\nup\nup")

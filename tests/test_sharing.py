@@ -50,11 +50,17 @@ def test_free_passes_over_gpus_that_are_at_work(server, lab):
     desktop = ["13 graphics 4000001 3000", "13 memory 3100 81559"]
     server.report("10 compute 4000000 300", "11 memory 9000 81559", *desktop)
     assert hold(lab, "named", "--gpus=device=2") == "2"
+    assert "expected all" in lab("restart", "--gpus=fre", "named", status=1).stderr
     assert given(lab, "--gpus=free") == "3"
     assert "1 of 4 are free" in refusal(lab, "--gpus=free:2")
     assert "0 of 2 are free" in refusal(lab, "--gpus=free", env={"CUDA_VISIBLE_DEVICES": "0,1"})
     assert "you may use only 4" in refusal(lab, "--gpus=free:5", "--wait")
     assert "free[:COUNT]" in refusal(lab, "--gpus=free:0")
+
+
+def test_a_gpu_that_does_not_answer_is_not_free(server, lab):
+    server.report("10 lost yes")
+    assert given(lab, "--gpus=free") == "1"
 
 
 def test_free_takes_gpus_that_are_close(server, lab):
@@ -84,7 +90,7 @@ def test_a_run_that_names_no_gpu_leaves_claimed_ones_alone(server, lab):
     assert "2 of 4 GPUs are claimed" in refusal(lab, "--gpus=3")
     hold(lab, "second", "--gpus=free:2")
     assert "4 of 4 GPUs are claimed" in refusal(lab, "--gpus=all")
-    words = ["run", "--rm", "--net=none", "-eCUDA_VERSION=12.0", "test", "sh", "-c", NODES]
+    words = ["run", "--rm", "--net=none", "test", "sh", "-c", NODES]
     without = lab(*words)
     assert without.stdout == "\n" and "starting without a GPU: 4 of 4" in without.stderr
 
@@ -103,6 +109,7 @@ def test_wait_queues_a_container(server, lab):
         lab.detach(name, f"{NODES}; ls /data", "--gpus=free", "--wait", "-v./bare-host/..:/data")
     assert lab("ps").stdout.count("(waiting for a GPU)") == 2
     assert "still waits" in lab("exec", "second", "true", status=125).stderr
+    assert "still waits" in lab("kill", "-sUSR1", "second", status=1).stderr
     lab("stop", "dropped")
     with lab.start("run", "--rm", "--net=none", "--gpus=2", "--wait", "test", "true") as attached:
         assert "waiting: --gpus 2" in attached.stderr.readline()
@@ -118,6 +125,7 @@ def test_start_gives_a_container_other_gpus_and_else_the_same(server, lab):
     assert lab("start", "-a", "job").stdout == f"2 {uuid_of(2)}\n"
     assert lab("start", "-a", "--gpus=device=1", "job").stdout == f"1 {uuid_of(1)}\n"
     assert "expected all" in lab("start", "--gpus=many", "job", status=1).stderr
+    assert "no GPU 9" in lab("start", "--gpus=device=9", "job", status=1).stderr
     assert lab("start", "-a", "job").stdout == f"1 {uuid_of(1)}\n"
     assert lab("start", "-a", "--gpus=none", "job").stdout == "\n"
 

@@ -17,43 +17,65 @@ static int copy_attributes(int copy, const struct stat *st)
     return futimens(copy, (struct timespec[]){st->st_atim, st->st_mtim});
 }
 
-static int copy_file(int found, const struct stat *st, int dir, const char *name)
+/* Holes stay holes, and the size is right only once all is there. */
+static int copy_content(int found, const struct stat *st, int copy)
 {
     autoclose int source = open(fd_path(found).text, O_RDONLY | O_CLOEXEC);
-    autoclose int copy =
-        source < 0 ? -1 : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (copy < 0 || ftruncate(copy, st->st_size) < 0)
+    if (source < 0 || copy < 0)
         return -1;
     for (off_t at = 0, sent = 1; sent > 0 && (at = lseek(source, at, SEEK_DATA)) >= 0;) {
-        size_t size = (size_t)(lseek(source, at, SEEK_HOLE) - at); /* holes stay holes */
+        size_t size = (size_t)(lseek(source, at, SEEK_HOLE) - at);
 
         if (lseek(copy, at, SEEK_SET) < 0 || (sent = sendfile(copy, source, &at, size)) < 0)
             return -1;
         errno = ENXIO;
     }
-    return errno != ENXIO || copy_attributes(copy, st) < 0 ? -1 : close(take_fd(&copy));
+    return errno != ENXIO || ftruncate(copy, st->st_size) < 0 ? -1 : copy_attributes(copy, st);
 }
 
 static int copy_anew(int found, const struct stat *st, int dir, const char *name)
 {
     autofree char *target = S_ISLNK(st->st_mode) ? link_read(found, "") : nullptr;
+    autoclose int copy =
+        target ? -1 : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    return target ? symlinkat(target, dir, name) : copy_file(found, st, dir, name);
+    if (target)
+        return symlinkat(target, dir, name);
+    return copy < 0 || copy_content(found, st, copy) < 0 ? -1 : close(take_fd(&copy));
 }
 
-/* What is there stays until the copy is whole. */
+/* A rename would take the mount away, and with it all that is written there afterwards. */
+static int copy_onto_mount(int found, const struct stat *st, int there)
+{
+    autoclose int copy = open(fd_path(there).text, O_WRONLY | O_CLOEXEC);
+    struct stat own;
+
+    if (copy < 0 || fstat(copy, &own) < 0)
+        return -1;
+    if (!S_ISREG(st->st_mode) || (own.st_dev == st->st_dev && own.st_ino == st->st_ino))
+        return errno = EBUSY, -1;
+    return ftruncate(copy, 0) < 0 ? -1 : copy_content(found, st, copy);
+}
+
+/* The name leads to what it did until the copy is whole. */
 static int copy_over(int found, const struct stat *st, int dir, const char *name)
 {
-    char suffix[17];
+    autoclose int there = openat(dir, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct statx old;
+    char suffix[9];
 
-    if (copy_anew(found, st, dir, name) == 0)
-        return 0;
-    if (errno != EEXIST)
-        return -1;
+    if (there >= 0 && statx(there, "", AT_EMPTY_PATH, STATX_TYPE, &old) == 0) {
+        if (!S_ISREG(old.stx_mode) && !S_ISLNK(old.stx_mode))
+            return errno = S_ISDIR(old.stx_mode) ? EISDIR : ENOTSUP, -1;
+        if (old.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+            return copy_onto_mount(found, st, there);
+    }
     random_hex(suffix, sizeof suffix - 1);
 
-    autofree char *folder = path_parent(name), *draft = path_join(folder, suffix);
+    autofree char *folder = path_parent(name);
+    autofree char *draft =
+        xasprintf("%s%sgpubox-%s.partial", folder, strchr(name, '/') ? "/" : "", suffix);
     if (copy_anew(found, st, dir, draft) == 0 && renameat(dir, draft, dir, name) == 0)
         return 0;
 
@@ -95,6 +117,6 @@ int copy_from_tree(const struct tree *tree, const char *path, int dir, const cha
     if (S_ISDIR(st.st_mode))
         return copy_directory(tree, path, &st, dir, name, skips, err);
     if ((S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)) && copy_over(found, &st, dir, name) < 0)
-        return fail_errno(err, "cannot copy %s", path);
+        return fail_errno(err, "cannot copy %s to %s", path, name);
     return 0;
 }

@@ -6,7 +6,7 @@
 typedef bool path_filter(const struct tree *tree, const char *path);
 
 /* Copies what `path` is in the tree to `name` in `dir`, with modes and times. Only files,
- * directories and links are copied. A directory that is there is added to, anything else is
+ * directories and links are copied. A directory that is there is added to, a file or a link is
  * replaced, and no link is followed on either side. `skips` may be null. */
 int copy_from_tree(const struct tree *tree, const char *path, int dir, const char *name,
                    path_filter *skips, struct error *err);

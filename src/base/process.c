@@ -15,6 +15,7 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/title.h"
 
 constexpr int MAX_CAPTURE = 16 << 20;
 
@@ -228,6 +229,7 @@ bool process_fork_background(const int *keep, size_t keep_count)
     if (fork() != 0)
         return false;
     setsid();
+    set_process_title("gpubox"); /* ours may hold a secret */
     release_stdio();
     close_other_fds(keep, keep_count);
     sigemptyset(&none);

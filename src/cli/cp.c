@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/launch.h"
+#include "cli/output.h"
 #include "cli/recipe.h"
 #include "sandbox/visit.h"
 
@@ -76,6 +77,8 @@ static int copy_between(const struct side *from, const struct side *to, bool fol
     if (!target ||
         (!goes_inside && (S_ISDIR(original.st_mode) ? exists : ends_with(to->path, "/"))))
         return fail(err, ENOTDIR, "%s is not a directory", to->text);
+    if (path_is_within(target, "/proc") || (exists && !goes_inside && !S_ISREG(there.st_mode)))
+        return fail(err, EINVAL, "%s is not a file or a directory", to->text);
 
     autofree char *folder = goes_inside ? xstrdup(target) : path_parent(target);
     autoclose int dir = tree_find(&to->files, folder, 0);
@@ -90,8 +93,8 @@ static int copy_between(const struct side *from, const struct side *to, bool fol
 }
 
 /* A container that does not run is mounted for the while, and `turn` keeps it from starting. */
-static int open_files(struct launch *launch, struct recipe *recipe, struct side *side, int *turn,
-                      struct error *err)
+static int open_files(struct launch *launch, struct recipe *recipe, struct side *side,
+                      bool only_reads, int *turn, struct error *err)
 {
     struct container *container = &launch->container;
     AUTO(visit) visit = {};
@@ -104,12 +107,19 @@ static int open_files(struct launch *launch, struct recipe *recipe, struct side 
         process_override_own_modes();
         return 0;
     }
-    if (err->code != ESRCH || (*turn = container_hold_stopped(container, err)) < 0 ||
-        recipe_read(container, nullptr, recipe, err) < 0)
+    if (err->code != ESRCH || (*turn = container_hold_stopped(container, err)) < 0)
         return -1;
+
+    int root = recipe_read(container, nullptr, recipe, err);
     launch->recipe = recipe->stored;
-    tree_add_lower(&side->files, launch_mount_files(launch, err));
-    return side->files.layers[0] < 0 ? -1 : 0;
+    if ((root < 0 || (root = launch_mount_files(launch, err)) < 0) && only_reads) {
+        print_notice("%s\nOnly what the container wrote can be copied, without its volumes.",
+                     err->text);
+        root = openat(container->dir, "upper", O_PATH | O_CLOEXEC);
+        process_override_own_modes();
+    }
+    tree_add_lower(&side->files, root);
+    return root < 0 ? -1 : 0;
 }
 
 static int copy_files(const struct arguments *args, struct error *err)
@@ -125,7 +135,7 @@ static int copy_files(const struct arguments *args, struct error *err)
         return -1;
     if (!from.container == !to.container)
         return fail_usage(err, "one of the two must be CONTAINER:PATH, and only one");
-    if (open_files(&launch, &recipe, from.container ? &from : &to, &turn, err) < 0)
+    if (open_files(&launch, &recipe, from.container ? &from : &to, from.container, &turn, err) < 0)
         return -1;
     return copy_between(&from, &to, option_is_set(args, "follow-link"), err);
 }

@@ -1,3 +1,4 @@
+#include "base/alloc.h"
 #include "base/cleanup.h"
 #include "cli/command.h"
 #include "cli/listing.h"
@@ -29,6 +30,43 @@ static json_object *describe(const struct listing *listing, const char *text, st
     return out;
 }
 
+static json_object *describe_container(const struct container *container)
+{
+    static const char *const settings[][2] = {
+        {"Image", "image"}, {"Cmd", "command"}, {"Labels", "labels"}};
+    json_object *out = json_object_new_object(), *state = json_object_new_object(),
+                *config = json_object_new_object();
+    autofree char *name = xasprintf("/%s", container_name(container));
+
+    json_set_string(out, "Id", container->id.hex);
+    json_set_string(out, "Name", name);
+    json_set_string(state, "Status", container_state(container));
+    json_set_flag(state, "Running", container->running);
+    json_set_flag(state, "Restarting", container->is_restarting);
+    json_set_int(state, "ExitCode", container->running ? 0 : container_exit_status(container));
+    json_object_object_add(out, "State", state);
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        json_object_object_add(
+            config, settings[i][0],
+            json_object_get(json_object_object_get(container->settings, settings[i][1])));
+    json_object_object_add(out, "Config", config);
+    return out;
+}
+
+static json_object *describe_any(const struct listing *own, const struct listing *shared,
+                                 const char *text, struct error *err)
+{
+    json_object *image = describe(own, text, err);
+    AUTO(container) container = {};
+    struct error ignored;
+
+    if (!image && shared->store.path && err->code == ENOENT)
+        image = describe(shared, text, err);
+    if (image || container_find(&own->store, text, &container, &ignored) < 0)
+        return image;
+    return describe_container(&container);
+}
+
 static int inspect(const struct arguments *args, struct error *err)
 {
     autojson json_object *report = json_object_new_array();
@@ -38,9 +76,7 @@ static int inspect(const struct arguments *args, struct error *err)
     if (listing_open(&listing, 0, err) < 0 || listing_open_shared(&shared, err) < 0)
         return -1;
     for (size_t i = 0; i < args->operands.count; i++) {
-        json_object *description = describe(&listing, args->operands.items[i], err);
-        if (!description && err->code == ENOENT && shared.store.path)
-            description = describe(&shared, args->operands.items[i], err);
+        json_object *description = describe_any(&listing, &shared, args->operands.items[i], err);
         if (!description)
             return -1;
         json_object_array_add(report, description);
@@ -50,8 +86,10 @@ static int inspect(const struct arguments *args, struct error *err)
 }
 
 const struct command inspect_command = {
-    .usage = "IMAGE...",
-    .description = "The keys are those of 'docker image inspect'.\n",
+    .usage = "IMAGE|CONTAINER...",
+    .description =
+        "The keys are among those of 'docker inspect'. Of an image and a container with\n"
+        "one name, it takes the image.\n",
     .examples = "gpubox inspect pytorch/pytorch | jq '.[0].Config.Env'\n",
     .options =
         (const struct option_spec[]){

@@ -37,9 +37,10 @@ void launch_clear(struct launch *launch)
         close(launch->ranks);
 }
 
-static void record(void *context, int stream, const char *bytes, size_t size)
+static bool record(void *context, int stream, const char *bytes, size_t size)
 {
     log_write(&((struct launch *)context)->log, stream, bytes, size);
+    return true;
 }
 
 void launch_tell(void *context, const char *line)

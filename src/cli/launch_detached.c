@@ -53,7 +53,7 @@ void launch_let_go(void *context)
     if (launch->caller > 0 && fd_write_all(launch->caller, "", 1) == 0)
         close(launch->caller);
     /* The caller's disk is then not kept busy. One that still waits has relative paths to use. */
-    if (!container_is_waiting(&launch->container) && chdir("/") < 0)
+    if (!container_has_mark(&launch->container, MARK_WAITING) && chdir("/") < 0)
         return;
 }
 
@@ -128,9 +128,6 @@ int launch_as_service(struct launch *launch, struct error *err)
 {
     struct container *container = &launch->container;
     AUTO(buffer) messages = {};
-
-    if (!systemd_is_there())
-        return fail(err, ENOTSUP, "--restart needs systemd, and " SYSTEMD_IS_MISSING);
 
     int result = service_start(&launch->store, container, &messages, err);
     fd_write_all(STDERR_FILENO, messages.data, messages.size);

@@ -67,14 +67,14 @@ static int make_plan(struct launch *launch, const struct gpu_request *request, s
         if (err->code != EBUSY || !request->waits)
             return -1;
         if (!has_waited) {
-            container_set_waiting(&launch->container, has_waited = true);
+            container_set_mark(&launch->container, MARK_WAITING, has_waited = true);
             tell_with(launch, "waiting", err->text);
             launch_let_go(launch);
         }
         sleep(1);
     }
     if (has_waited)
-        container_set_waiting(&launch->container, false);
+        container_set_mark(&launch->container, MARK_WAITING, false);
     return 0;
 }
 

@@ -24,6 +24,18 @@ static int join_ranks(struct launch *launch, struct error *err)
     return enter_common_identity(launch->ranks, tag, err);
 }
 
+static int explain_lost_image(const struct launch *launch, struct error *err)
+{
+    if (err->code != ENOENT)
+        return -1;
+    return fail(err, ENOENT,
+                "the container %s needs %s as it was when it was made (%.64s), which is gone; "
+                "pull, load or share that again",
+                container_name(&launch->container),
+                json_get_string(launch->container.settings, "image"),
+                launch->args->operands.items[0]);
+}
+
 /* Where FUSE fails, the file is unpacked, and that says what is wrong with it, if anything. */
 static int find_image(struct launch *launch, struct error *err)
 {
@@ -42,12 +54,12 @@ static int find_image(struct launch *launch, struct error *err)
         return 0;
     if ((launch->is_rank ? hold_image : hold_to_read)(&launch->store, &wish, &launch->held, err) <
         0)
-        return launch->recipe ? fail_within(err, "the image that it was made from") : -1;
+        return launch->recipe ? explain_lost_image(launch, err) : -1;
     return 0;
 }
 
 /* A path is relative to where the container was first started. */
-static int find_mount_sources(const struct launch *launch, struct error *err)
+static void find_mount_sources(const struct launch *launch)
 {
     const char *start = json_get_string(launch->recipe, "directory");
 
@@ -58,15 +70,17 @@ static int find_mount_sources(const struct launch *launch, struct error *err)
             autofree char *relative = mount->source;
             mount->source = path_join(start, relative);
         }
-        if (mount->kind == MOUNT_BIND && !mount->makes_source && access(mount->source, F_OK) < 0)
-            return fail_errno(err, "--mount: cannot use the source %s", mount->source);
     }
-    return 0;
+}
+
+static bool lacks_source(const struct mount *mount)
+{
+    return mount->kind == MOUNT_BIND && !mount->makes_source && access(mount->source, F_OK) < 0;
 }
 
 static int find_files(struct launch *launch, struct error *err)
 {
-    if (find_mount_sources(launch, err) < 0 || find_image(launch, err) < 0)
+    if (find_image(launch, err) < 0)
         return -1;
     launch->sandbox.image = &launch->held.files.tree;
     launch->sandbox.layers = &launch->held.folders;
@@ -78,6 +92,10 @@ int launch_describe(struct launch *launch, struct error *err)
 {
     struct sandbox *sandbox = &launch->sandbox;
 
+    find_mount_sources(launch);
+    for (size_t i = 0; i < sandbox->mount_count; i++)
+        if (lacks_source(&sandbox->mounts[i]))
+            return fail_errno(err, "--mount: cannot use the source %s", sandbox->mounts[i].source);
     if (find_files(launch, err) < 0)
         return -1;
 
@@ -121,7 +139,7 @@ static void drop_fleeting_mounts(struct sandbox *sandbox)
         struct mount *mount = &sandbox->mounts[i];
         autofree char *inside = path_join(mount->target, "file");
 
-        if (mount->kind != MOUNT_TMPFS && !is_on_own_mount(inside))
+        if (mount->kind != MOUNT_TMPFS && !is_on_own_mount(inside) && !lacks_source(mount))
             continue;
         mount_clear(mount);
         *mount = sandbox->mounts[--sandbox->mount_count];
@@ -134,6 +152,7 @@ int launch_mount_files(struct launch *launch, struct error *err)
 
     if (read_run_options(launch->args, sandbox, err) < 0)
         return -1;
+    find_mount_sources(launch);
     drop_fleeting_mounts(sandbox);
     if (find_files(launch, err) < 0 || launch_provide_mounts(launch, err) < 0 ||
         enter_user_namespace(geteuid(), getegid(), err) < 0)

@@ -16,7 +16,7 @@ static int prune_containers(struct listing *listing, struct strlist *removed, st
 {
     for (size_t i = 0; i < listing->containers.count; i++) {
         const struct container *container = &listing->containers.items[i];
-        if (container->running || service_is_due(container))
+        if (container->running || container->is_restarting)
             continue;
         if (container_remove(&listing->store, container, err) < 0)
             return -1;

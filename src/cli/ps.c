@@ -37,8 +37,8 @@ static char *format_status(const struct container *container)
     if (container->running)
         return xasprintf("Up %s%s", format_duration(started ? time(nullptr) - started : 0).text,
                          container->is_waiting ? " (waiting for a GPU)" : "");
-    return xasprintf("Exited (%d)%s%s", container_exit_status(container),
-                     container->ended ? " " : "",
+    return xasprintf("%s (%d)%s%s", container->is_restarting ? "Restarting" : "Exited",
+                     container_exit_status(container), container->ended ? " " : "",
                      container->ended ? format_age(container->ended).text : "");
 }
 
@@ -80,17 +80,19 @@ static bool matches_pattern(const char *pattern, const char *text)
 
 static bool passes(const struct container *container, const char *filter)
 {
-    autofree char *key = xstrdup(filter);
+    autofree char *key = xstrdup(filter),
+                  *as_in_docker = xasprintf("/%s", container_name(container));
     char *value = key;
     const char *image = json_get_string(container->settings, "image");
 
     strsep(&value, "=");
     if (equal(key, "name"))
-        return matches_pattern(value, container_name(container));
+        return matches_pattern(value, container_name(container)) ||
+               matches_pattern(value, as_in_docker);
     if (equal(key, "id"))
         return after_prefix(container->id.hex, value);
     if (equal(key, "status"))
-        return equal(value, container->running ? "running" : "exited");
+        return equal(value, container_state(container));
     if (equal(key, "exited"))
         return !container->running &&
                strtol(value, nullptr, 10) == container_exit_status(container);
@@ -132,6 +134,11 @@ static int check_filters(const struct strlist *filters, struct error *err)
                               "--filter %s: expected name, id, status, exited, ancestor or "
                               "label, and =VALUE",
                               filters->items[i]);
+        if (equal(key, "status") &&
+            !is_one_of(filters->items[i] + sizeof "status",
+                       "running exited restarting created paused removing dead"))
+            return fail_usage(err, "--filter %s: expected running, restarting or exited",
+                              filters->items[i]);
         wants_all |= equal(key, "status");
     }
     return wants_all;
@@ -159,7 +166,8 @@ static int list_containers(const struct arguments *args, struct error *err)
     for (size_t i = 0; i < containers.count; i++) {
         const struct container *container = &containers.items[i];
 
-        if (container_is_abandoned(container) || !(container->running || all) ||
+        if (container_is_abandoned(container) ||
+            !(container->running || container->is_restarting || all) ||
             !passes_all(container, &filters))
             continue;
         if (quiet)

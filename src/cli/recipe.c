@@ -8,8 +8,8 @@
 
 #define RECIPE "recipe.json"
 /* They concern one start only, or have gone into the variables. */
-#define NOT_KEPT "env env-file detach wait pull quiet as-rank distributed"
-#define FOR_GPUS "gpus gpu-memory gpu-share"
+#define NOT_KEPT "env env-file detach pull quiet as-rank distributed"
+#define FOR_GPUS "gpus gpu-memory gpu-share wait"
 
 static const char *const gpu_variables[] = {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"};
 
@@ -62,7 +62,7 @@ static int parse(struct recipe *recipe, const struct arguments *changes, struct 
 
     json_get_strings(recipe->stored, "options", &recipe->words);
     if (changes)
-        add_options(&recipe->words, changes, FOR_GPUS " wait", true);
+        add_options(&recipe->words, changes, FOR_GPUS, true);
     strlist_split(&recipe->words, "--pull=never --", " ");
     strlist_add(&recipe->words, image ? image : "");
     json_get_strings(recipe->stored, "command", &recipe->words);
@@ -73,10 +73,11 @@ int recipe_read(const struct container *container, const struct arguments *chang
                 struct recipe *recipe, struct error *err)
 {
     if (!(recipe->stored = json_read_file(container->dir, RECIPE, MAX_DOCUMENT, err)))
-        return fail(err, ENOENT,
-                    "the container %s has no record of how it was started; 'gpubox ps -a --json' "
-                    "says where its files are",
-                    container_name(container));
+        return fail(
+            err, ENOENT,
+            "the container %s has no record of how it was started; 'gpubox cp' or 'gpubox commit' "
+            "saves its files",
+            container_name(container));
     if (changes && option_value(changes, "gpus"))
         note_visible_gpus(recipe->stored);
     return parse(recipe, changes, err);

@@ -7,7 +7,7 @@ static int restart_containers(const struct arguments *args, struct error *err)
 {
     AUTO(selection) selection = {};
 
-    if (selection_open(&selection, args, false, err) < 0)
+    if (check_gpu_options(args, err) < 0 || selection_open(&selection, args, false, err) < 0)
         return -1;
     for (size_t i = 0; i < selection.count; i++)
         if (json_get_flag(selection.items[i].container.settings, "remove"))

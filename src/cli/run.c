@@ -2,7 +2,7 @@
 #include "cli/launch.h"
 #include "cli/run_options.h"
 #include "cli/run_settings.h"
-#include "host/systemd.h"
+#include "sandbox/service.h"
 
 /* A slip is to show before a long pull. */
 static int check_early(const struct launch *launch, struct error *err)
@@ -18,9 +18,7 @@ static int check_early(const struct launch *launch, struct error *err)
     if (launch->job.scheduler)
         return fail(err, ENOTSUP, "--restart would take the container out of its %s job",
                     launch->job.scheduler);
-    return systemd_is_there()
-               ? 0
-               : fail(err, ENOTSUP, "--restart needs systemd, and " SYSTEMD_IS_MISSING);
+    return systemd_is_there() ? 0 : fail(err, ENOTSUP, RESTART_LACKS_SYSTEMD);
 }
 
 static int run_container(const struct arguments *args, struct error *err)

@@ -17,17 +17,43 @@ static bool changes_gpus(const struct arguments *args)
            option_value(args, "gpu-share");
 }
 
-/* What is stored must parse, whether or not those GPUs can be had now. */
-static int store_changes(const struct container *container, const struct arguments *args,
-                         const struct recipe *recipe, struct error *err)
+int check_gpu_options(const struct arguments *args, struct error *err)
 {
     AUTO(gpu_wish) wish = {};
     AUTO(sandbox) sandbox = {};
 
-    if (gpu_wish_parse(option_value(args, "gpus"), &sandbox.env, &wish, err) < 0 ||
-        read_run_options(args, &sandbox, err) < 0)
+    if (gpu_wish_parse(option_value(args, "gpus"), &sandbox.env, &wish, err) < 0)
         return -1;
-    return recipe_update(container, recipe, err);
+    return read_run_options(args, &sandbox, err);
+}
+
+/* Other GPUs become the container's only if it starts with them. systemd's supervisor reads them
+ * from the disk, so they are stored first. */
+static int launch_changed(struct launch *launch, const struct recipe *changed, struct error *err)
+{
+    const struct container *container = &launch->container;
+    AUTO(recipe) former = {};
+    struct error ignored;
+
+    if (recipe_read(container, nullptr, &former, err) < 0 ||
+        recipe_update(container, changed, err) < 0)
+        return -1;
+
+    int status = launch_container(launch, err);
+    if (status < 0 || (status > 0 && launch->mode == LAUNCH_DETACHED))
+        recipe_update(container, &former, &ignored);
+    return status;
+}
+
+static int serve(struct launch *launch, struct error *err)
+{
+    int status = 0;
+
+    if (!service_may_start(&launch->container))
+        service_report_ready(); /* to stay stopped is no failure */
+    else if ((status = launch_container(launch, err)) < 0)
+        print_error(err);
+    return service_exit_status(&launch->container, status != 0);
 }
 
 static int start_one(const struct selected *selected, const struct arguments *args,
@@ -52,19 +78,15 @@ static int start_one(const struct selected *selected, const struct arguments *ar
     if (attaches && container_is_service(container))
         return fail(err, ENOTSUP, "systemd runs the container %s; follow it with 'gpubox logs -f'",
                     selected->text);
-    if (recipe_read(container, args, &recipe, err) < 0 ||
-        (changes_gpus(args) && store_changes(container, args, &recipe, err) < 0))
+    if (recipe_read(container, args, &recipe, err) < 0)
         return -1;
     if (!launch.job.scheduler)
         recipe_restore_variables(&recipe);
     launch.recipe = recipe.stored;
-
-    int status = launch_container(&launch, err);
-    if (launch.mode != LAUNCH_SERVICE)
-        return status;
-    if (status < 0)
-        print_error(err);
-    return service_exit_status(container, status != 0);
+    if (launch.mode == LAUNCH_SERVICE)
+        return serve(&launch, err);
+    return changes_gpus(args) || option_value(args, "wait") ? launch_changed(&launch, &recipe, err)
+                                                            : launch_container(&launch, err);
 }
 
 int start_selection(struct selection *selection, const struct arguments *args, struct error *err)
@@ -88,7 +110,7 @@ static int start_containers(const struct arguments *args, struct error *err)
 
     if (stays && args->operands.count > 1)
         return fail_usage(err, "only one container can be attached");
-    if (selection_open(&selection, args, false, err) < 0)
+    if (check_gpu_options(args, err) < 0 || selection_open(&selection, args, false, err) < 0)
         return -1;
     return stays && selection.count ? start_one(selection.items, args, err)
                                     : start_selection(&selection, args, err);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "sandbox/service.h"
 #include "sandbox/stop.h"
 
 int stop_selection(struct selection *selection, const struct arguments *args, bool reports,
@@ -21,6 +22,7 @@ int stop_selection(struct selection *selection, const struct arguments *args, bo
     for (size_t i = 0; i < selection->count; i++) {
         const struct container *container = &selection->items[i].container;
 
+        service_halt(container);
         container_signal(container, number ? number : container_stop_signal(container), err);
     }
     for (size_t i = 0; i < selection->count; i++) {

@@ -12,7 +12,7 @@ constexpr int FAR = 64; /* more than any count of NVLinks */
 
 /* A desktop does not count. Inside a container, NVML hides the processes of others, but not the
  * memory that they hold. */
-static bool is_at_work(json_object *status, struct chosen_gpu chosen)
+static bool is_at_work(const struct machine *machine, json_object *status, struct chosen_gpu chosen)
 {
     json_object *gpu = json_object_array_get_idx(status, chosen.gpu);
     json_object *processes = json_get(gpu, "processes", json_type_array);
@@ -21,8 +21,10 @@ static bool is_at_work(json_object *status, struct chosen_gpu chosen)
                             : json_object_array_get_idx(json_get(gpu, "instances", json_type_array),
                                                         (size_t)chosen.instance);
     int64_t instance = json_get_int(part, "gpuInstance", -1);
-    int64_t unexplained = json_get_int(part, "memoryUsed", 0);
+    int64_t unexplained = json_get_int(part, "memoryUsed", -1);
 
+    if (machine->host.may_run && !processes && unexplained < 0)
+        return true; /* it does not answer, as when it has fallen off the bus */
     for (size_t i = 0; i < json_length(processes); i++) {
         json_object *process = json_object_array_get_idx(processes, i);
 
@@ -47,7 +49,7 @@ static void list_free(const struct machine *machine, json_object *status, int cl
             gpu.instance = 0, last = parts - 1;
         for (; gpu.instance <= last && (parts == 0 || count == 1); gpu.instance++)
             if (!claim_holder(claims, machine, gpu) && !claim_is_chosen(claims, machine, gpu) &&
-                !is_at_work(status, gpu))
+                !is_at_work(machine, status, gpu))
                 *array_append(free->items, free->count) = gpu;
     }
 }

@@ -58,12 +58,12 @@ int gpu_plan_shared(const struct machine *machine, struct gpu_plan *plan, struct
                        &plan->edits, err);
 }
 
-static int go_without(const struct gpu_request *request, bool is_broken, bool host_is_at_fault,
+static int go_without(const struct gpu_request *request, bool must_tell, bool host_is_at_fault,
                       struct gpu_plan *plan, const struct error *cause)
 {
     gpu_plan_clear(plan);
     plan->host_is_at_fault = host_is_at_fault;
-    if (request->gpus || is_broken || wants_cuda(request->env))
+    if (request->gpus || must_tell || wants_cuda(request->env))
         plan->lack = xstrdup(cause->text);
     return 0;
 }
@@ -147,7 +147,7 @@ int gpu_plan_make(const struct gpu_request *request, struct gpu_plan *plan, stru
     if (heed_others(&machine, &wish, &choice, plan, err) < 0)
         return request->gpus    ? fail_within(err, "--gpus %s", request->gpus)
                : request->waits ? -1
-                                : go_without(request, false, false, plan, err);
+                                : go_without(request, true, false, plan, err);
     if (check_requirements(&machine, &choice, request->env, err) < 0)
         return -1;
     if (gpu_plan_fill(&machine, &choice, wish.capabilities, request, plan, err) < 0)

@@ -23,6 +23,15 @@ bool systemd_is_there()
     return access(socket, F_OK) == 0;
 }
 
+bool systemd_find()
+{
+    autofree char *usual = xasprintf("/run/user/%u", geteuid());
+
+    if (is_empty(getenv("XDG_RUNTIME_DIR")))
+        setenv("XDG_RUNTIME_DIR", usual, 1);
+    return systemd_is_there();
+}
+
 /* Runs the words, the last of which may hold spaces. `answer` may be null. */
 static int call(const char *words, const char *last, struct buffer *answer, struct error *err)
 {
@@ -118,12 +127,12 @@ static bool answers(const char *words, const char *wanted)
     return call(words, nullptr, &answer, &ignored) == 0 && equal(trim(answer.data), wanted);
 }
 
-bool systemd_unit_is_starting(const char *unit)
+bool systemd_is_stopping(const char *unit)
 {
     autofree char *question =
         xasprintf("systemctl %s show --value -pActiveState %s", manager(), unit);
 
-    return systemd_is_there() && answers(question, "activating");
+    return answers(question, "deactivating");
 }
 
 bool systemd_will_end_us()

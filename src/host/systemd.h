@@ -8,9 +8,11 @@
     "there is no systemd user manager in this session (XDG_RUNTIME_DIR has no systemd/private)"
 
 bool systemd_is_there();
+/* The same, but it also finds one that belongs to no login of ours, as under cron or su. */
+bool systemd_find();
 /* Runs systemctl with words that have spaces between them, and then `unit`. */
 int systemctl(const char *words, const char *unit, struct error *err);
-bool systemd_unit_is_starting(const char *unit);
+bool systemd_is_stopping(const char *unit);
 /* Moves this process into a new scope, whose cgroup is delegated to it. */
 int systemd_enter_scope(const char *name, struct error *err);
 /* Whether systemd will kill this process when the login, or the unit that it is in, ends. */

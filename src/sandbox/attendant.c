@@ -25,8 +25,24 @@ struct attendant attendant_make(bool interactive)
 
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, nullptr);
-    return (struct attendant){
-        .outputs = {-1, -1}, .lifeline = -1, .interactive = interactive, .relay.master = -1};
+    return (struct attendant){.outputs = {-1, -1},
+                              .input = -1,
+                              .lifeline = -1,
+                              .interactive = interactive,
+                              .relay.master = -1};
+}
+
+int attendant_make_pipes(struct attendant *attendant, struct enclosed *stdio)
+{
+    for (int fd = 0, ends[2]; fd < 3; fd++) {
+        int *ours = fd == 0 ? &attendant->input : &attendant->outputs[fd - 1];
+
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return -1;
+        stdio->fds[stdio->count++] = ends[fd > 0];
+        fcntl(*ours = ends[fd == 0], F_SETFL, O_NONBLOCK);
+    }
+    return 0;
 }
 
 static void signal_command(int init, enum message_kind kind, int number)
@@ -62,9 +78,11 @@ static bool pass_output(struct attendant *attendant, int index)
     char bytes[65536];
     ssize_t size = read(attendant->outputs[index], bytes, sizeof bytes);
 
-    if (size > 0)
-        attendant->hooks.output(attendant->hooks.context, 1 + index, bytes, (size_t)size);
-    return size > 0;
+    if (size <= 0 ||
+        attendant->hooks.output(attendant->hooks.context, 1 + index, bytes, (size_t)size))
+        return size > 0;
+    close_fd(&attendant->outputs[index]);
+    return errno = EPIPE, false;
 }
 
 /* A pty that nobody has open reads as ended, but closing it would hang the command up. */
@@ -146,6 +164,7 @@ bool attend(struct attendant *attendant, int init, struct message *end)
 void attendant_clear(struct attendant *attendant)
 {
     relay_clear(&attendant->relay);
+    close_fd(&attendant->input);
     for (int i = 0; i < 2; i++) {
         for (int left = LAST_READS; attendant->outputs[i] >= 0 && left > 0; left--)
             if (!pass_output(attendant, i))

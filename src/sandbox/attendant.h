@@ -10,8 +10,8 @@
 struct attendance {
     /* Called once a command that is detached runs. */
     void (*started)(void *context);
-    /* Gets what such a command writes to descriptor 1 or 2. */
-    void (*output)(void *context, int stream, const char *bytes, size_t size);
+    /* Gets what a command with pipes writes to descriptor 1 or 2. False closes that pipe. */
+    bool (*output)(void *context, int stream, const char *bytes, size_t size);
     /* Called if the command outlasts a SIGTERM, which a SIGKILL for us all may follow. */
     void (*lingers)(void *context);
     void *context;
@@ -20,6 +20,7 @@ struct attendance {
 struct attendant {
     struct attendance hooks;
     int outputs[2]; /* what `output` is fed from, or -1 */
+    int input;      /* the other end of its stdin, unless the relay has that; or -1 */
     int lifeline;   /* not owned; unless it is -1, the command is killed once it can be read */
     bool lost_lifeline;
     bool interactive;
@@ -29,6 +30,8 @@ struct attendant {
 
 /* It blocks every signal, for good, and passes them on once it attends. */
 struct attendant attendant_make(bool interactive);
+/* Makes pipes for the command, and puts its three ends into `stdio`. Returns -1 with errno set. */
+int attendant_make_pipes(struct attendant *attendant, struct enclosed *stdio);
 /* Returns true with init's last message, or false if init has gone without one. */
 bool attend(struct attendant *attendant, int init, struct message *end);
 /* Passes on the last of the output. */

@@ -65,6 +65,15 @@ static char *find_program(const struct sandbox *sandbox)
     return nullptr;
 }
 
+/* The supervisor has raised the hard limits that need it. */
+static int set_limits(const struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->limit_count; i++)
+        if (setrlimit((unsigned)sandbox->limits[i].resource, &sandbox->limits[i].value) < 0)
+            return -1;
+    return 0;
+}
+
 __attribute__((no_sanitize("address"))) static int launch_command(void *argument)
 {
     struct launch *launch = argument;
@@ -75,7 +84,8 @@ __attribute__((no_sanitize("address"))) static int launch_command(void *argument
     if (setsid() < 0 || (sandbox->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) ||
         (launch->user_namespace >= 0 && setns(launch->user_namespace, CLONE_NEWUSER) < 0) ||
         drop_command_privileges(sandbox->uid == 0, launch->caller_is_root, &launch->listener) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sigprocmask(SIG_SETMASK, &none, nullptr) < 0) {
+        set_limits(sandbox) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+        sigprocmask(SIG_SETMASK, &none, nullptr) < 0) {
         launch->setup_error = errno;
         return EXIT_FAILURE;
     }

@@ -24,15 +24,6 @@ static void await(int supervisor)
         _exit(EXIT_FAILURE);
 }
 
-/* The supervisor has raised the hard limits that need it. */
-static int set_limits(const struct sandbox *sandbox, struct error *err)
-{
-    for (size_t i = 0; i < sandbox->limit_count; i++)
-        if (setrlimit((unsigned)sandbox->limits[i].resource, &sandbox->limits[i].value) < 0)
-            return fail_errno(err, "cannot set the limit %s", sandbox->limits[i].name);
-    return 0;
-}
-
 static int set_up(const struct sandbox *sandbox, int supervisor, struct error *err)
 {
     if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) < 0)
@@ -49,7 +40,7 @@ static int set_up(const struct sandbox *sandbox, int supervisor, struct error *e
     umask(022); /* as in Docker */
     if (sandbox->network == NETWORK_PRIVATE)
         await(supervisor);
-    return drop_init_privileges(err) < 0 ? -1 : set_limits(sandbox, err);
+    return drop_init_privileges(err);
 }
 
 [[noreturn]] void init_main(const struct sandbox *sandbox, int supervisor, const int stdio[3],

@@ -9,7 +9,6 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "host/systemd.h"
 #include "store/item.h"
 
 #define MESSAGES "messages"
@@ -93,14 +92,15 @@ static int compose(const struct store *store, const struct container *container,
         pass_path(unit, "GPUBOX_SYSROOT", err) < 0 ||
         add_line(unit, "StandardError=truncate:", folder, "/" MESSAGES, err) < 0)
         return -1;
-    buffer_printf(unit,
-                  "Type=notify\nStandardOutput=null\nDelegate=yes\nTasksMax=infinity\n"
-                  "KillMode=mixed\nKillSignal=%d\nTimeoutStopSec=%d\nRestart=%s\nRestartSec=1\n"
-                  "RestartSteps=6\nRestartMaxDelaySec=60\nRestartPreventExitStatus=%d\n\n"
-                  "[Install]\nWantedBy=%s.target\n",
-                  container_stop_signal(container), container_stop_seconds(container) + 1,
-                  after_prefix(policy_of(container), ON_FAILURE) ? ON_FAILURE : "always", GIVES_UP,
-                  geteuid() == 0 ? "multi-user" : "default");
+    buffer_printf(
+        unit,
+        "Type=notify\nStandardOutput=null\nDelegate=yes\nTasksMax=infinity\n"
+        "KillMode=mixed\nKillSignal=%d\nTimeoutStopSec=%d\nRestart=on-failure\nRestartSec=1\n"
+        "RestartSteps=6\nRestartMaxDelaySec=60\nRestartPreventExitStatus=%d\nSuccessExitStatus=%"
+        "d\n\n"
+        "[Install]\nWantedBy=%s.target\n",
+        container_stop_signal(container), container_stop_seconds(container) + 1, GIVES_UP, GIVES_UP,
+        geteuid() == 0 ? "multi-user" : "default");
     return 0;
 }
 
@@ -113,6 +113,8 @@ int service_start(const struct store *store, const struct container *container,
     AUTO(buffer) unit = {};
     struct error ignored;
 
+    if (!systemd_find())
+        return fail(err, ENOTSUP, RESTART_LACKS_SYSTEMD);
     if (compose(store, container, &unit, err) < 0 ||
         make_directories(AT_FDCWD, folder, 0755, err) < 0 ||
         file_replace(AT_FDCWD, path, unit.data, unit.size, 0644, err) < 0 ||
@@ -121,6 +123,7 @@ int service_start(const struct store *store, const struct container *container,
     systemctl("reset-failed", path_name(path), &ignored);
     unlinkat(container->dir, MESSAGES, 0);
     unlinkat(container->dir, FAILURES, 0);
+    container_set_mark(container, MARK_HALTED, false);
 
     int result = systemctl("start", path_name(path), err);
     file_read(container->dir, MESSAGES, 1 << 20, messages, &ignored);
@@ -144,36 +147,55 @@ void service_report_ready()
            (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
 }
 
-/* systemd's own count starts again whenever it is reloaded. */
-int service_exit_status(const struct container *container, bool has_failed)
+bool service_may_start(const struct container *container)
 {
-    const char *count =
-        after_prefix(policy_of(container) ? policy_of(container) : "", ON_FAILURE ":");
+    if (equal(policy_of(container), "always")) /* a boot overrides the user */
+        container_set_mark(container, MARK_HALTED, false);
+    return !container_has_mark(container, MARK_HALTED);
+}
+
+/* systemd's own count starts again whenever it is reloaded. */
+static bool may_fail_again(const struct container *container)
+{
+    const char *count = after_prefix(policy_of(container), ON_FAILURE ":");
     long allowed = count ? strtol(count, nullptr, 10) : 0;
 
-    if (!has_failed || allowed == 0)
-        return has_failed;
+    if (allowed == 0)
+        return true;
 
     autoclose int tally = openat(container->dir, FAILURES, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     off_t failures = lseek(tally, 0, SEEK_END) + 1;
-    return ftruncate(tally, failures) < 0 || failures > allowed ? GIVES_UP : EXIT_FAILURE;
+    return ftruncate(tally, failures) == 0 && failures <= allowed;
 }
 
-bool service_is_due(const struct container *container)
+int service_exit_status(const struct container *container, bool has_failed)
 {
     autofree char *path = unit_path(container);
+    bool restarts =
+        container_is_service(container) && !container_has_mark(container, MARK_HALTED) &&
+        (has_failed ? may_fail_again(container) : !after_prefix(policy_of(container), ON_FAILURE));
 
-    return container_is_service(container) && systemd_unit_is_starting(path_name(path));
+    container_set_mark(container, MARK_RESTARTING,
+                       restarts && !systemd_is_stopping(path_name(path)));
+    return restarts ? EXIT_FAILURE : GIVES_UP;
+}
+
+void service_halt(const struct container *container)
+{
+    if (!container_is_service(container))
+        return;
+    container_set_mark(container, MARK_HALTED, true);
+    container_set_mark(container, MARK_RESTARTING, false);
 }
 
 int service_stop(const struct container *container, struct error *err)
 {
     autofree char *path = unit_path(container);
 
-    if (!container_is_service(container) || access(path, F_OK) < 0 || !systemd_is_there())
+    service_halt(container);
+    if (!container_is_service(container) || access(path, F_OK) < 0 || !systemd_find())
         return 0;
-    return systemctl(equal(policy_of(container), "unless-stopped") ? "disable --now" : "stop",
-                     path_name(path), err);
+    return systemctl("stop", path_name(path), err);
 }
 
 /* Where systemd is out of reach, the unit's condition keeps it from starting again. */
@@ -184,7 +206,9 @@ void service_remove(const struct container *container)
 
     if (!container_is_service(container) || access(path, F_OK) < 0)
         return;
-    systemctl("disable --now", path_name(path), &ignored);
-    systemctl("reset-failed", path_name(path), &ignored);
+    if (systemd_find()) {
+        systemctl("disable --now", path_name(path), &ignored);
+        systemctl("reset-failed", path_name(path), &ignored);
+    }
     unlink(path);
 }

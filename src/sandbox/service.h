@@ -1,7 +1,10 @@
 /* A container with --restart is a service of systemd's, which runs its supervisor. */
 #pragma once
 
+#include "host/systemd.h"
 #include "store/container.h"
+
+#define RESTART_LACKS_SYSTEMD "--restart needs systemd, and " SYSTEMD_IS_MISSING
 
 /* Takes Docker's no, always, unless-stopped or on-failure[:COUNT]. */
 int restart_policy_check(const char *text, struct error *err);
@@ -11,12 +14,14 @@ bool container_is_service(const struct container *container);
  * appended to `messages`. After a failure the unit is stopped. */
 int service_start(const struct store *store, const struct container *container,
                   struct buffer *messages, struct error *err);
-/* For the supervisor: tells systemd that the start is done. */
+/* For the supervisor: whether it is to start at all; that the start is done; and what to exit with,
+ * so that systemd keeps to the policy. */
+bool service_may_start(const struct container *container);
 void service_report_ready();
-/* For the supervisor too: what to exit with, so that systemd keeps to the policy. */
 int service_exit_status(const struct container *container, bool has_failed);
-/* Whether systemd is about to start it again. */
-bool service_is_due(const struct container *container);
-/* These two do nothing for other containers. The first keeps it from being restarted. */
+
+/* These do nothing for other containers. The first keeps it from being restarted when it ends, and
+ * the second also calls off a restart that is due. */
+void service_halt(const struct container *container);
 int service_stop(const struct container *container, struct error *err);
 void service_remove(const struct container *container);

@@ -11,13 +11,18 @@ constexpr int SUPERVISOR_SECONDS = 5;
 
 int container_signal(const struct container *container, int number, struct error *err)
 {
+    bool ends_it = number == SIGKILL || number == container_stop_signal(container);
     AUTO(visit) visit = {};
 
+    if (ends_it)
+        service_halt(container);
     if (visit_begin(container, &visit, err) == 0) {
         visit_signal(&visit, number);
         return 0;
     }
-    if (err->code == ESRCH || (number != SIGKILL && err->code != EAGAIN))
+    if (err->code == ESRCH)
+        return ends_it && container->is_restarting ? service_stop(container, err) : -1;
+    if (err->code == EAGAIN ? !ends_it : number != SIGKILL)
         return -1;
     return container_kill(container, err);
 }

@@ -3,7 +3,8 @@
 
 #include "store/container.h"
 
-/* Signals its command. ESRCH if it does not run. One that has no command yet is killed. */
+/* Signals its command. ESRCH if it does not run. After KILL or its stop signal it is not restarted,
+ * and is killed if it has no command yet. */
 int container_signal(const struct container *container, int number, struct error *err);
 /* Gives it `seconds` to end, or for ever if that is negative; kills it then; and waits for that. It
  * is not restarted. */

@@ -1,6 +1,5 @@
 #include "sandbox/supervisor.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -22,7 +21,6 @@ struct supervisor {
     const struct supervision *hooks;
     pid_t init, pasta;
     int socket;
-    int input; /* of a detached container: never written to, but open, as `-di` asks */
     struct attendant attendant;
 };
 
@@ -30,7 +28,6 @@ static void supervisor_clear(struct supervisor *supervisor)
 {
     attendant_clear(&supervisor->attendant);
     close_fd(&supervisor->socket);
-    close_fd(&supervisor->input);
     if (supervisor->pasta <= 0)
         return;
     kill(supervisor->pasta, SIGKILL);
@@ -66,19 +63,6 @@ void sandbox_make_room(struct sandbox *sandbox, const struct supervision *hooks)
     }
 }
 
-static int make_pipes(struct supervisor *supervisor, struct enclosed *stdio)
-{
-    for (int fd = 0, ends[2]; fd < 3; fd++) {
-        int *ours = fd == 0 ? &supervisor->input : &supervisor->attendant.outputs[fd - 1];
-
-        if (pipe2(ends, O_CLOEXEC) < 0)
-            return -1;
-        stdio->fds[stdio->count++] = ends[fd > 0];
-        fcntl(*ours = ends[fd == 0], F_SETFL, O_NONBLOCK);
-    }
-    return 0;
-}
-
 static int start_init(struct supervisor *supervisor, struct error *err)
 {
     const struct sandbox *sandbox = supervisor->sandbox;
@@ -90,7 +74,7 @@ static int start_init(struct supervisor *supervisor, struct error *err)
     AUTO(enclosed) stdio = {{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}};
     int ends[2];
 
-    if ((sandbox->is_detached && make_pipes(supervisor, &stdio) < 0) ||
+    if ((sandbox->is_detached && attendant_make_pipes(&supervisor->attendant, &stdio) < 0) ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(err, "cannot start the container");
     if (sandbox->shares_pids)
@@ -156,7 +140,7 @@ static int supervise(struct supervisor *supervisor, struct error *err)
 
 int sandbox_run(struct sandbox *sandbox, const struct supervision *hooks, struct error *err)
 {
-    AUTO(supervisor) supervisor = {sandbox, hooks, .socket = -1, .input = -1};
+    AUTO(supervisor) supervisor = {sandbox, hooks, .socket = -1};
 
     supervisor.attendant = attendant_make(sandbox->interactive);
     supervisor.attendant.hooks = hooks->attendance;

@@ -36,6 +36,11 @@ void relay_begin(struct relay *relay, int master, bool interactive)
     }
 }
 
+void relay_begin_input(struct relay *relay, int pipe)
+{
+    *relay = (struct relay){pipe, .reads_input = true, .is_pipe = true};
+}
+
 void relay_prepare(const struct relay *relay, struct pollfd events[RELAY_EVENTS])
 {
     bool pending = relay->input_size > 0;
@@ -57,11 +62,22 @@ static bool copy_output(struct relay *relay)
     return size > 0;
 }
 
+static void end_input(struct relay *relay)
+{
+    close_fd(&relay->master);
+    relay->reads_input = false;
+    relay->input_size = 0;
+}
+
 void relay_step(struct relay *relay, const struct pollfd events[RELAY_EVENTS])
 {
+    if (relay->is_pipe && events[1].revents & POLLERR) /* nobody reads it any more */
+        return end_input(relay);
     if (events[0].revents) {
         ssize_t size = read(STDIN_FILENO, relay->input, sizeof relay->input);
 
+        if (size <= 0 && relay->is_pipe)
+            return end_input(relay);
         relay->reads_input = size > 0;
         relay->input_size = size > 0 ? (size_t)size : 1;
         if (size <= 0)
@@ -83,7 +99,7 @@ void relay_resize(const struct relay *relay)
 
 void relay_clear(struct relay *relay)
 {
-    while (relay->master >= 0 && copy_output(relay))
+    while (relay->master >= 0 && !relay->is_pipe && copy_output(relay))
         continue;
     close_fd(&relay->master);
     if (relay->is_raw)

@@ -79,7 +79,7 @@ int visit_begin(const struct container *container, struct visit *visit, struct e
         if (container_await_end(container, 0))
             return fail(err, ESRCH, "the container %s is not running; 'gpubox start %s' starts it",
                         name, name);
-        if (container_is_waiting(container))
+        if (container_has_mark(container, MARK_WAITING))
             return fail(err, EAGAIN, "the container %s still waits for a GPU", name);
         if (clock_now() - start > PATIENCE_SECONDS || code == EROFS || code == EACCES)
             return fail(err, code, "cannot enter the container %s: %s", name, strerror(code));
@@ -90,7 +90,7 @@ int visit_begin(const struct container *container, struct visit *visit, struct e
 
 void visit_clear(struct visit *visit)
 {
-    if (visit->root.count == 0)
+    if (visit->socket <= 0)
         return;
     tree_clear(&visit->root);
     close_fd(&visit->socket);
@@ -145,6 +145,8 @@ int visit_read_request(int file, const struct sandbox *container, struct sandbox
     process->interactive = json_get_flag(request, "interactive");
     process->has_terminal = json_get_flag(request, "terminal");
     process->is_detached = json_get_flag(request, "detached");
+    for (size_t i = 0; i < container->limit_count; i++)
+        *array_append(process->limits, process->limit_count) = container->limits[i];
     if (process->has_terminal)
         env_set(&process->env, "TERM", "xterm");
     for (size_t i = 0; i < container->env.count; i++)
@@ -176,15 +178,47 @@ static int make_identity(const struct visit *visit, const struct sandbox *proces
     return make_user_namespace(process->uid, process->gid, caller_is_root, err);
 }
 
-static int send_request(const struct visit *visit, const struct sandbox *process, struct error *err)
+static bool pass_on(void *, int stream, const char *bytes, size_t size)
 {
-    AUTO(enclosed) enclosed = {{write_request(process)}, 4};
+    return fd_write_all(stream, bytes, size) == 0;
+}
 
-    for (int fd = 0; fd < 3; fd++)
-        enclosed.fds[1 + fd] = process->is_detached ? open("/dev/null", O_RDWR) : dup(fd);
-    for (size_t i = 0; i < enclosed.count; i++)
-        if (enclosed.fds[i] < 0)
-            return fail_errno(err, "cannot pass the command on");
+static bool is_one_file(int first, int second)
+{
+    struct stat a, b;
+
+    return fstat(first, &a) == 0 && fstat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* The container outlasts us, so it never keeps a descriptor of the caller's. For a terminal, init
+ * only takes the size from ours. */
+static int add_stdio(const struct sandbox *process, struct attendant *attendant,
+                     struct enclosed *enclosed)
+{
+    int *stdio = enclosed->fds + enclosed->count;
+
+    if (process->is_detached || process->has_terminal) {
+        for (int fd = 0; fd < 3; fd++)
+            enclosed->fds[enclosed->count++] =
+                process->is_detached ? open("/dev/null", O_RDWR) : dup(fd);
+        return stdio[2];
+    }
+    if (attendant_make_pipes(attendant, enclosed) < 0)
+        return -1;
+    attendant->hooks.output = pass_on;
+    if (process->interactive)
+        relay_begin_input(&attendant->relay, take_fd(&attendant->input));
+    return is_one_file(STDOUT_FILENO, STDERR_FILENO) ? dup2(stdio[1], stdio[2]) : 0; /* in order */
+}
+
+static int send_request(const struct visit *visit, const struct sandbox *process,
+                        struct attendant *attendant, struct error *err)
+{
+    AUTO(enclosed) enclosed = {{write_request(process)}, 1};
+
+    if (enclosed.fds[0] < 0 || add_stdio(process, attendant, &enclosed) < 0)
+        return fail_errno(err, "cannot pass the command on");
     if ((process->uid != visit->uid || process->gid != visit->gid) &&
         (enclosed.fds[enclosed.count++] = make_identity(visit, process, err)) < 0)
         return -1;
@@ -197,7 +231,7 @@ int visit_execute(const struct visit *visit, const struct sandbox *process, stru
     AUTO(attendant) attendant = attendant_make(process->interactive);
     struct message end = {MESSAGE_ENDED, 128 + SIGKILL};
 
-    if (send_request(visit, process, err) < 0)
+    if (send_request(visit, process, &attendant, err) < 0)
         return -1;
     if (process->is_detached)
         message_receive(visit->socket, &end, nullptr);

@@ -18,9 +18,9 @@
 
 #define SETTINGS "container.json"
 #define EXIT_STATUS "exit-status"
-#define WAITING "waiting"
 
 constexpr int STOP_SECONDS = 10;
+constexpr int RESTART_SECONDS = 90; /* a mark that is older has been left by a systemd that ended */
 
 static int64_t pid_namespace()
 {
@@ -44,6 +44,11 @@ const char *container_name(const struct container *container)
 bool container_is_abandoned(const struct container *container)
 {
     return !container->running && json_get_flag(container->settings, "remove");
+}
+
+const char *container_state(const struct container *container)
+{
+    return container->running ? "running" : container->is_restarting ? "restarting" : "exited";
 }
 
 int container_stop_signal(const struct container *container)
@@ -82,23 +87,23 @@ bool container_await_end(const struct container *container, double seconds)
     return true;
 }
 
-bool container_is_waiting(const struct container *container)
+bool container_has_mark(const struct container *container, const char *mark)
 {
-    return faccessat(container->dir, WAITING, F_OK, 0) == 0;
+    return faccessat(container->dir, mark, F_OK, 0) == 0;
 }
 
-void container_set_waiting(const struct container *container, bool is_waiting)
+void container_set_mark(const struct container *container, const char *mark, bool is_set)
 {
-    if (is_waiting)
-        mknodat(container->dir, WAITING, S_IFREG | 0600, 0);
+    if (is_set)
+        mknodat(container->dir, mark, S_IFREG | 0600, 0);
     else
-        unlinkat(container->dir, WAITING, 0);
+        unlinkat(container->dir, mark, 0);
 }
 
 void container_refresh(struct container *container)
 {
     container->running = is_running(container->dir);
-    container->is_waiting = container->running && container_is_waiting(container);
+    container->is_waiting = container->running && container_has_mark(container, MARK_WAITING);
 
     autofree char *status = link_read(container->dir, EXIT_STATUS);
     uint64_t number = 0;
@@ -108,6 +113,9 @@ void container_refresh(struct container *container)
 
     container->exit_status = is_known ? (int)number : -1;
     container->ended = is_known ? st.st_mtime : 0;
+    container->is_restarting = !container->running &&
+                               time(nullptr) - container->ended < RESTART_SECONDS &&
+                               container_has_mark(container, MARK_RESTARTING);
 }
 
 /* A container whose settings a power cut took still counts: its files may be there. */
@@ -259,7 +267,8 @@ int container_resume(const struct store *store, struct container *container, str
     if (faccessat(store->dir, item_path(CONTAINERS, container->id.hex).text, F_OK, 0) < 0)
         return fail(err, ENOENT, "the container %s has been removed", container_name(container));
     container->running = container->is_ours = true;
-    container_set_waiting(container, false);
+    container_set_mark(container, MARK_WAITING, false);
+    container_set_mark(container, MARK_RESTARTING, false);
     unlinkat(container->dir, EXIT_STATUS, 0);
     unlinkat(container->dir, "concluded", 0);
     note_supervisor(container->settings);

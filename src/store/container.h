@@ -10,15 +10,21 @@
 
 #define CONTAINERS "containers"
 
+/* Empty files in its directory. */
+#define MARK_WAITING "waiting"       /* its command waits for a GPU */
+#define MARK_RESTARTING "restarting" /* systemd is about to start it again */
+#define MARK_HALTED "halted"         /* the user has stopped it, so systemd is not to */
+
 struct container {
     struct digest id;
     json_object *settings; /* "name", "image", "imageKey", "command", "created", "remove", ... */
     bool running;
-    bool is_waiting; /* it counts as running, and its command waits for a GPU */
-    int exit_status; /* -1 if it has not ended, or if its supervisor was killed */
-    time_t ended;    /* 0 likewise */
-    int dir;         /* its directory; 0 in a list */
-    bool is_ours;    /* this process is its supervisor, and has that locked */
+    bool is_waiting;    /* it counts as running, and its command waits for a GPU */
+    bool is_restarting; /* it does not count as running */
+    int exit_status;    /* -1 if it has not ended, or if its supervisor was killed */
+    time_t ended;       /* 0 likewise */
+    int dir;            /* its directory; 0 in a list */
+    bool is_ours;       /* this process is its supervisor, and has that locked */
 };
 
 /* Makes a container that counts as running. It adds "imageKey" and "created" to `settings`, and
@@ -30,7 +36,7 @@ int container_resume(const struct store *store, struct container *container, str
 /* Keeps a container that does not run from starting, and readies its files for a mount. That
  * lasts until it is cleared and the descriptor is closed. EALREADY if it runs. */
 int container_hold_stopped(const struct container *container, struct error *err);
-void container_set_waiting(const struct container *container, bool is_waiting);
+void container_set_mark(const struct container *container, const char *mark, bool is_set);
 /* Records the command's exit status. */
 void container_finish(const struct container *container, int exit_status);
 /* For the supervisor of a container that another process is to start. */
@@ -38,9 +44,11 @@ void container_let_go(struct container *container);
 
 /* Waits until it does not run, for good if `seconds` is negative. Returns whether that came. */
 bool container_await_end(const struct container *container, double seconds);
-bool container_is_waiting(const struct container *container);
+bool container_has_mark(const struct container *container, const char *mark);
 /* Reads again whether it runs, and how it ended. */
 void container_refresh(struct container *container);
+/* Docker's word for it. */
+const char *container_state(const struct container *container);
 /* As Docker gives it: a container whose supervisor was killed was killed too. */
 int container_exit_status(const struct container *container);
 /* Opens the file whose descriptor shows init that the holder may change the container. */

@@ -23,11 +23,12 @@ static int newest_first(const void *a, const void *b)
 }
 
 /* This is all that a list of the few that run costs for each of the many that do not. */
-static bool is_locked(const struct store *store, const char *id)
+static bool is_active(const struct store *store, const char *id)
 {
     autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
 
-    return dir >= 0 && flock(dir, LOCK_SH | LOCK_NB) < 0;
+    return dir >= 0 &&
+           (flock(dir, LOCK_SH | LOCK_NB) < 0 || faccessat(dir, MARK_RESTARTING, F_OK, 0) == 0);
 }
 
 static int read_list(const struct store *store, bool all, struct container_list *list,
@@ -40,7 +41,7 @@ static int read_list(const struct store *store, bool all, struct container_list 
     for (size_t i = 0; i < ids.count; i++) {
         struct container container;
 
-        if ((!all && !is_locked(store, ids.items[i])) ||
+        if ((!all && !is_active(store, ids.items[i])) ||
             !container_read(store, ids.items[i], &container))
             continue;
         close(container.dir);

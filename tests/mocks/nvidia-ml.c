@@ -58,7 +58,7 @@ int nvmlSystemGetCudaDriverVersion(int *version)
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *device)
 {
     *device = strtoul(address + sizeof "0000", nullptr, 16);
-    return 0;
+    return fact(*device, "lost", 0) ? NOT_FOUND : 0;
 }
 
 int nvmlDeviceGetBrand(uintptr_t device, int *brand)

@@ -53,7 +53,7 @@ class UserManager:
         self.remove_cgroups(f"{self.cgroup}/user@*/*/")
 
     def remove_cgroups(self, pattern):
-        script = f"find {pattern} -depth -type d -exec rmdir {{}} + 2>/dev/null || echo busy"
+        script = f"find {pattern} -depth -type d -exec rmdir {{}} + 2>&1 | grep -i busy || true"
         wait_until(lambda: not self.holder.sh(script), "the cgroups are empty", seconds=60)
 
     def close(self):
