@@ -13,8 +13,6 @@ from support.box import LOOP, processes_of, wait_until
 from support.images import shell_image
 from support.terminal import Terminal
 
-pytest_plugins = ["support.lasting"]
-
 
 def test_a_life_from_run_to_rm(any_lab):
     box = any_lab

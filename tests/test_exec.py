@@ -8,8 +8,6 @@ from support.box import LOOP, is_alive, wait_until
 from support.images import Layer, shell_image
 from support.terminal import Terminal
 
-pytest_plugins = ["support.lasting"]
-
 
 def inside(box, script, *options, **keywords):
     return box("exec", *options, "job", "sh", "-ec", script, **keywords).stdout

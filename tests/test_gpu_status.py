@@ -11,8 +11,6 @@ from support.hosts import uuid_of
 from support.server import GPU, Server
 from support.terminal import Terminal
 
-pytest_plugins = ["support.lasting"]
-
 
 def rows(text):
     return [" ".join(line.split()) for line in text.splitlines()]

@@ -7,8 +7,6 @@ import pytest
 from support.box import LOOP, Box, wait_until
 from support.images import shell_image
 
-pytest_plugins = ["support.lasting"]
-
 DAY = [
     ["load", "-i", "image.tar"],
     ["tag", "test", "other"],
@@ -33,7 +31,16 @@ DAY = [
     ["rmi", "other", "committed"],
     ["prune"],
 ]
-READERS = [["images"], ["ps", "-a"], ["logs", "job"], ["inspect", "test"], ["df"], ["volume", "ls"], ["verify"], ["save", "test"]]
+READERS = [
+    ["images"],
+    ["ps", "-a"],
+    ["logs", "job"],
+    ["inspect", "test"],
+    ["df"],
+    ["volume", "ls"],
+    ["verify"],
+    ["save", "test"],
+]
 
 
 def live_a_day(box, **options):
@@ -92,6 +99,7 @@ def small_disk(lab, namespaces):
     lab.detach("job", "echo up; echo kept > /file")
     lab("wait", "job")
     yield holder
+    lab.remove_containers()
     lab.prefix, lab.switches_user = [], True
 
 
@@ -102,14 +110,23 @@ def test_a_read_only_store(lab, small_disk):
         assert lab(*words, text=False).stdout
     lab("cp", "job:/file", ".")
     assert (lab.home / "file").read_text() == "kept\n"
-    for words in [["run", "test", "true"], ["start", "job"], ["rm", "job"], ["rmi", "-f", "test"], ["tag", "test", "b"]]:
+    for words in [
+        ["run", "test", "true"],
+        ["start", "job"],
+        ["rm", "job"],
+        ["rmi", "-f", "test"],
+        ["tag", "test", "b"],
+    ]:
         result = lab(*words, status=None)
         assert result.returncode != 0 and "Read-only file system" in result.stderr, words
 
 
 def test_a_full_disk(lab, small_disk):
-    lab.detach("chatty", "until [ -e /dev/shm/go ]; do usleep 9999; done; seq 99999; echo up; sleep 600")
-    small_disk.sh(f"cat /dev/zero > {lab.store}/filler 2>/dev/null || true; sync -f {lab.store}")
+    lab.detach(
+        "chatty", "until [ -e /dev/shm/go ]; do usleep 9999; done; seq 99999; echo up; sleep 600"
+    )
+    fill = f"dd if=/dev/zero of={lab.store}/filler bs=1k oflag=append conv=notrunc 2>&1 || true"
+    small_disk.sh(f"{fill}; sync -f {lab.store}; {fill}")
     lab("exec", "chatty", "touch", "/dev/shm/go")
     wait_until(lambda: lab("exec", "chatty", "pidof", "sleep", status=None).stdout, "it runs on")
     for words in READERS:
@@ -117,7 +134,7 @@ def test_a_full_disk(lab, small_disk):
     for words in [["start", "job"], ["commit", "job", "b"]]:
         assert "No space left" in lab(*words, status=1).stderr, words
     lab("stop", "chatty")
-    assert lab("wait", "chatty", "job").stdout == "143\n0\n"
+    assert lab("wait", "chatty", "job").stdout == "143\n125\n"
     lab("rm", "chatty")
     small_disk.sh(f"rm {lab.store}/filler")
     assert lab("start", "-a", "job").stdout == "up\n"

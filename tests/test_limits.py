@@ -9,7 +9,6 @@ import pytest
 from support.box import LOOP, is_alive, wait_until
 from support.systemd import UserManager
 
-pytest_plugins = ["support.lasting"]
 LIMITS = ["--memory=32m", "--cpus=0.5"]
 HOG = "dd if=/dev/zero of=/dev/null count=1 bs="
 

@@ -8,10 +8,17 @@ from stores.make import SHELL, sample_image
 from support.box import ROOT
 
 
-@pytest.mark.parametrize("archive", sorted(ROOT.glob("tests/stores/*.tar.gz")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "archive", sorted(ROOT.glob("tests/stores/*.tar.gz")), ids=lambda path: path.name
+)
 def test_it_opens_whole(any_box, archive):
     box = any_box
-    unpacking = ["--xattrs", "--xattrs-include=user.*", "--no-same-owner", "--delay-directory-restore"]
+    unpacking = [
+        "--xattrs",
+        "--xattrs-include=user.*",
+        "--no-same-owner",
+        "--delay-directory-restore",
+    ]
     box.host("tar", "-xpz", *unpacking, input=archive.read_bytes())
     box("verify")
     with tarfile.open(fileobj=io.BytesIO(box("save", "kept:1", text=False).stdout)) as saved:

@@ -9,7 +9,6 @@ import pytest
 from support.box import LOOP
 from support.images import Layer, shell_image
 
-pytest_plugins = ["support.lasting"]
 LARGE = random.Random(1).randbytes(3 << 20)
 
 

@@ -11,7 +11,6 @@ from support.hosts import uuid_of
 from support.images import shell_image
 from support.server import GPU, Server
 
-pytest_plugins = ["support.lasting"]
 NODES = "echo $(ls /dev | sed -n 's/^nvidia\\([0-9]\\)$/\\1/p')"
 
 

@@ -107,10 +107,11 @@ static int open_files(struct launch *launch, struct recipe *recipe, struct side 
         process_override_own_modes();
         return 0;
     }
-    if (err->code != ESRCH || (*turn = container_hold_stopped(container, err)) < 0)
+    if (err->code != ESRCH ||
+        ((*turn = container_hold_stopped(container, err)) < 0 && err->code == EALREADY))
         return -1;
 
-    int root = recipe_read(container, nullptr, recipe, err);
+    int root = *turn < 0 ? -1 : recipe_read(container, nullptr, recipe, err);
     launch->recipe = recipe->stored;
     if ((root < 0 || (root = launch_mount_files(launch, err)) < 0) && only_reads) {
         print_notice("%s\nOnly what the container wrote can be copied, without its volumes.",

@@ -10,12 +10,19 @@
 #include "sandbox/kernel_files.h"
 #include "sandbox/mounter.h"
 
+static int open_part(int dir, const char *path, struct error *err)
+{
+    int fd = openat(dir, path, O_PATH | O_CLOEXEC);
+
+    return fd < 0 ? fail_errno(err, "cannot prepare the container's files: %s", path) : fd;
+}
+
 /* Descriptors' short names let hundreds of layers fit in the one page that mount(2) takes. */
 static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, int layer,
                          struct error *err)
 {
     autofree char *path = path_join("containers", sandbox->id);
-    autoclose int container = openat(store, path, O_PATH | O_CLOEXEC);
+    autoclose int container = open_part(store, path, err);
     AUTO(buffer) options = {};
     AUTO(tree) layers = {}; /* opened again: overlayfs takes only this namespace's mounts */
 
@@ -26,7 +33,9 @@ static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, 
                   "userxattr,%sindex=off,xino=on,upperdir=%d/upper,workdir=%d/work,lowerdir=%d",
                   sandbox->is_durable ? "" : "volatile,", container, container, layer);
     for (size_t i = sandbox->layers->count; i-- > 0;) {
-        tree_add_lower(&layers, openat(store, sandbox->layers->items[i], O_PATH | O_CLOEXEC));
+        tree_add_lower(&layers, open_part(store, sandbox->layers->items[i], err));
+        if (container < 0 || layers.layers[layers.count - 1] < 0)
+            return -1;
         buffer_printf(&options, ":%d", layers.layers[layers.count - 1]);
     }
     if (mount("overlay", name_in(scratch, "root").text, "overlay", MS_NODEV, options.data) < 0)
@@ -35,7 +44,7 @@ static int mount_overlay(const struct sandbox *sandbox, int store, int scratch, 
             "cannot mount the image: %s; overlayfs needs Linux 5.12 or later, and the store "
             "(%s) on a local file system",
             strerror(errno), sandbox->store);
-    return openat(scratch, "root", O_PATH | O_CLOEXEC);
+    return open_part(scratch, "root", err);
 }
 
 static int mount_edits(const struct sandbox *sandbox, int root, bool shared, struct error *err)
@@ -55,8 +64,8 @@ static int mount_image(const struct sandbox *sandbox, int store, int scratch, st
     if (mkdirat(scratch, "layer", 0755) < 0 || mkdirat(scratch, "root", 0755) < 0)
         return fail_errno(err, "cannot prepare the container's files");
 
-    autoclose int layer = openat(scratch, "layer", O_PATH | O_CLOEXEC);
-    if (generate_layer(sandbox, layer, err) < 0)
+    autoclose int layer = open_part(scratch, "layer", err);
+    if (layer < 0 || generate_layer(sandbox, layer, err) < 0)
         return -1;
 
     autoclose int root = mount_overlay(sandbox, store, scratch, layer, err);
@@ -171,7 +180,7 @@ static int mount_scratch(int store, struct error *err)
     if (store < 0 || chdir("/proc/self/fd") < 0 ||
         mount("tmpfs", name_in(store, "drafts").text, "tmpfs", MS_NODEV, "mode=755") < 0)
         return fail_errno(err, "cannot prepare the container's files");
-    return openat(store, "drafts", O_PATH | O_CLOEXEC);
+    return open_part(store, "drafts", err);
 }
 
 int mount_files_only(const struct sandbox *sandbox, struct error *err)

@@ -27,7 +27,9 @@ def main():
     box("wait", "job")
     items = [*box.store.glob("layers/*"), *box.store.glob("images/*")]
     wait_until(lambda: all((item / "synced").exists() for item in items), "all is on the disk")
-    archive = Path(__file__).with_name(f"format-{(box.store / 'format').read_text().strip()}.tar.gz")
+    archive = Path(__file__).with_name(
+        f"format-{(box.store / 'format').read_text().strip()}.tar.gz"
+    )
     packing = ["--xattrs", "--xattrs-include=user.*", "--numeric-owner", "--exclude=entrance"]
     subprocess.run(["tar", "-czf", archive, *packing, "-C", box.home, "store"], check=True)
     remove_directory(home)

@@ -182,7 +182,7 @@ class Box:
 
     def remove_containers(self):
         """Ends whatever a test has left running."""
-        if (self.store / "containers").is_dir() and (ids := self("ps", "-aq").stdout.split()):
+        if self.store.is_dir() and (ids := self("ps", "-aq", status=None).stdout.split()):
             self("rm", "-f", *ids, status=None)
 
     def detach(self, name, script, *options, **keywords):
