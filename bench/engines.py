@@ -19,6 +19,7 @@ from support.real_images import WORK
 class Cost:
     seconds: float
     peak_mib: float
+    cpu_seconds: float = 0
 
 
 def measure(*command: str | Path, env: dict[str, str] | None = None, allowed: int = 0) -> Cost:
@@ -32,7 +33,7 @@ def measure(*command: str | Path, env: dict[str, str] | None = None, allowed: in
         log.seek(0)
         if process.returncode not in (0, allowed):
             raise RuntimeError(f"{command} failed: {log.read().decode()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 class Engine:
@@ -61,7 +62,16 @@ class Engine:
     def push(self, name: str, *options: str) -> Cost:
         """Pushes that image to a registry on loopback."""
         measure(*self.client, "tag", "bench", name)
-        return measure(*self.client, "push", *options, name)
+        before = self.daemon_cpu_seconds()
+        cost = measure(*self.client, "push", *options, name)
+        cost.cpu_seconds += self.daemon_cpu_seconds() - before
+        return cost
+
+    def daemon_cpu_seconds(self) -> float:
+        if not self.daemon:
+            return 0
+        fields = Path(f"/proc/{self.daemon.pid}/stat").read_text().split()
+        return sum(map(int, fields[13:17])) / os.sysconf("SC_CLK_TCK")
 
     def disk_mib(self) -> int:
         return int(subprocess.check_output(["du", "-sxm", self.home]).split()[0])

@@ -91,7 +91,9 @@ def report(name: str, outcomes: list[Outcome], ours: list[Outcome]) -> None:
     if ours:
         note = f"gpubox is {seconds(outcomes) / seconds(ours):.1f}x as fast,"
         note += f" with a blob of {ours[0].blob_size / size - 1:+.1%}"
-    print(f"  {name:22} {seconds(outcomes):6.2f} s  {size / 1e6:5.0f} MB  {note}  (runs: {each})")
+    cpu = statistics.median(outcome.cost.cpu_seconds for outcome in outcomes)
+    figures = f"{seconds(outcomes):6.2f} s  CPU {cpu:5.1f} s  {size / 1e6:5.0f} MB"
+    print(f"  {name:22} {figures}  {note}  (runs: {each})")
 
 
 def against_rivals(directory: Path, runs: int) -> None:
