@@ -51,30 +51,36 @@ print(json.dumps(speeds))
 """
 
 
-def run_selftest(*words: str) -> tuple[float, dict[str, Any]]:
+def run_selftest(*words: str) -> tuple[str, dict[str, Any]]:
+    """How long it took, in words, and its figures."""
     env = {**os.environ, "PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
     start = time.perf_counter()
-    output = subprocess.check_output(
-        [BUILD / "gpubox", "selftest", "--gpus=1", "--json", *words], env=env
-    )
+    command = [str(BUILD / "gpubox"), "selftest", "--gpus=1", "--json", *words]
+    result = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
     seconds = time.perf_counter() - start
-    tests = json.loads(output)["tests"]
-    return seconds, {figure["name"]: figure for test in tests for figure in test["figures"]}
+    tests = json.loads(result.stdout)["tests"]
+    parts = (
+        f"{test['part']} {test['seconds']:.2f}"
+        + ("" if test["status"] == "passed" else f" ({test['reason'] or test['status']})")
+        for test in tests
+    )
+    figures = {figure["name"]: figure for test in tests for figure in test["figures"]}
+    return f"{seconds:.2f} s, exit status {result.returncode}: {', '.join(parts)}", figures
 
 
 def against_pytorch() -> None:
     if not os.path.exists("/dev/nvidiactl") or not importlib.util.find_spec("torch"):
         print("\nSkipped selftest: it needs a GPU, and a Python with PyTorch.")
         return
-    times, ours, theirs = [], [], []
+    print("\nselftest, every part")
+    ours, theirs = [], []
     for _ in range(ROUNDS):
-        seconds, figures = run_selftest()
+        times, figures = run_selftest()
+        print(f"  {times}")
         side = figures["fp32"]["detail"].split()[-1]
-        times.append(seconds)
         ours.append(figures)
         theirs.append(json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM, side])))
 
-    print(f"\nselftest, every part: {', '.join(f'{seconds:.2f}' for seconds in times)} s")
     print(f"  Medians of {ROUNDS}, in 10^9 bytes or operations a second, with their ranges")
     for name in theirs[0]:
         sides = [run[name]["value"] / 1e9 for run in ours], [run[name] / 1e9 for run in theirs]

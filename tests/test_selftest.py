@@ -57,6 +57,7 @@ def test_a_healthy_gpu_passes_every_part(box, host):
     report = selftest(box)
     assert report.verdict == "passed"
     assert report.statuses() == [(part, "passed") for part in PARTS]
+    assert 0 < sum(test["seconds"] for test in report.tests) < report.seconds
     assert report.gpus[0]["cores"] == 132 * 128
     for name, value, rated in [
         ("pinned-to-device", 55e9, 63.0e9),
@@ -70,6 +71,11 @@ def test_a_healthy_gpu_passes_every_part(box, host):
     assert report.figure("context-memory")["value"] == 1 << 20
     assert report.figure("overlap")["value"] > 2
     assert "cuBLAS 12.3.4" in report.figure("fp16")["detail"]
+
+
+@pytest.mark.parametrize("part", [*PARTS[1:], "burn --burn=0.1s"])
+def test_a_part_alone_does_not_time_the_compiler(box, host, part):
+    assert selftest(box, *part.split(), "--plain").verdict == "passed"
 
 
 def test_the_text_sets_each_figure_beside_its_rating(box, host):
@@ -145,6 +151,23 @@ def test_a_low_figure_comes_with_its_cause(box, host, part, name, env, cause):
     words = [part, "burn"] if "burn" in part else [part]
     report = selftest(box, *words, **env)
     assert report.verdict == "slow" and cause in report.figure(name)["cause"]
+
+
+def test_a_small_card_need_not_hold_its_highest_clock(box, host):
+    small = {"MOCK_DEFAULT_MILLIWATTS": 70e3, "MOCK_MILLIWATTS": 70e3, "MOCK_THROTTLES": 4}
+    assert selftest(box, "matmul", MOCK_SLOWDOWN=2.5, **small).verdict == "passed"
+    assert selftest(box, "matmul", MOCK_SLOWDOWN=5, **small).verdict == "slow"
+
+
+def test_the_memory_of_an_integrated_gpu_has_no_rating(box, host):
+    report = selftest(box, "bandwidth", MOCK_ATTRIBUTE_18=1, MOCK_SLOWDOWN=2)
+    assert report.verdict == "passed" and report.figure("kernel-copy")["rated"] is None
+
+
+def test_a_bridge_between_two_gpus_rates_only_their_copies(box, three):
+    figures = selftest(box, "bandwidth", MOCK_NVLINKS=2, MOCK_REMOTE_TYPE=0).figures("peer-copy")
+    bases = [one["basis"] for one in figures if one["gpu"] == 0]
+    assert bases == ["2 NVLinks", "PCIe 5.0 x16"]
 
 
 def add_bridge(host, speed, lanes, removable="fixed"):
@@ -238,6 +261,11 @@ def test_a_shared_gpu_keeps_most_of_its_free_memory(box, host):
     report = selftest(box, "--share", "bandwidth", "allreduce", MOCK_BUSY=0, MOCK_SLOWDOWN=2)
     assert report.figure("kernel-copy")["cause"] == "somebody else is using it"
     assert 0 < max(journal(box, "holds")) <= (3 << 20) / 4
+
+
+def test_the_memory_can_be_limited(box, host):
+    assert selftest(box, "--memory=1M", "bandwidth", "allreduce").verdict == "passed"
+    assert 0 < max(journal(box, "holds")) < 1.01 * (1 << 20)
 
 
 def test_only_the_idle_gpus_are_tested(box, three):

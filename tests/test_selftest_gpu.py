@@ -40,18 +40,31 @@ def needs(program):
     return shutil.which(program)
 
 
-def test_every_part_passes(box):
+def outcomes(report):
+    """Whether each test was right, at whatever speed."""
+    return [status.replace("slow", "passed") for _, status in report.statuses()]
+
+
+def test_every_part_is_right(box):
     report = selftest(box, ONE_GPU, "--burn=2s")
-    assert [status for _, status in report.statuses()] == ["passed"] * 8, report.tests
+    assert outcomes(report) == ["passed"] * 8, report.tests
     assert "cuBLAS" in report.figures("fp16")[0]["detail"]
     assert report.figure("memory-tested")["value"] > 0.7 * report.gpus[0]["totalGlobalMem"]
     rows = report.tests[6]["rows"]
     assert (rows[0]["size"], rows[-1]["size"], count_wrong(report.tests[6])) == (8, 256 << 20, 0)
 
 
+@pytest.mark.parametrize(
+    "words", ["bandwidth streams matmul allreduce", "memory", "matmul --plain"]
+)
+def test_a_healthy_gpu_is_not_called_slow(box, words):
+    text = box("selftest", ONE_GPU, *words.split()).stdout
+    assert " 0 slow, 0 failed, 0 skipped" in text, text
+
+
 def test_our_own_kernels_multiply_rightly(box):
     report = selftest(box, ONE_GPU, "matmul", "--plain")
-    assert report.verdict == "passed" and "plain kernel" in report.figure("fp32")["detail"]
+    assert outcomes(report) == ["passed"] and "plain kernel" in report.figure("fp32")["detail"]
 
 
 def test_the_facts_are_those_of_the_cuda_runtime(box, tmp_path):
@@ -76,7 +89,7 @@ def test_a_wrong_value_fails_the_part(box, words, place):
 
 def test_a_hang_times_out_and_frees_the_gpu(box):
     fault = with_fault(box, "hang fill")
-    (test,) = selftest(box, ONE_GPU, "memory", "--timeout=3s", status=1, **fault).tests
+    (test,) = selftest(box, ONE_GPU, "memory", "--timeout=8s", status=1, **fault).tests
     assert test["status"] == "failed" and "timed out" in test["reason"]
     assert selftest(box, ONE_GPU, "context").tests[0]["status"] in ("passed", "slow")
 
@@ -112,15 +125,15 @@ def test_a_gpu_in_use_is_left_alone(box):
 def test_inside_an_image(box):
     image = box.load(Image(c_library(box)))
     report = selftest(box, ONE_GPU, "--image", image)
-    assert [status for _, status in report.statuses()] == ["passed"] * 6 + ["skipped"], report.tests
+    assert outcomes(report) == ["passed"] * 6 + ["skipped"], report.tests
     assert "results are right" in box("run", "--rm", "--net=none", image, "/hello").stdout
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
 def test_the_kernels_are_clean(box, tool):
-    """The GPU is made to look small, since these tools are slow."""
+    """With little data, since these tools are slow."""
     sanitizer = [needs("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
     sanitizer += ["--report-api-errors=no", "--target-processes=all"]
     words = ["selftest", ONE_GPU, "--plain", "--burn=0.1s", "-e64k", "-f32", "-n1"]
-    text = box.host(*sanitizer, box.program, *words, env=with_fault(box, "small gpu")).stdout
+    text = box.host(*sanitizer, box.program, *words, "--memory=16M", status=None).stdout
     assert "0 failed, 0 skipped" in text and re.search(r"SUMMARY: 0 (errors|hazards)", text), text

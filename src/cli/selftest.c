@@ -141,6 +141,7 @@ static int read_request(const struct arguments *args, struct selftest *selftest,
     if (read_parts(args, selftest, err) < 0 ||
         read_duration(args, "burn", &request->burn_seconds, err) < 0 ||
         read_duration(args, "timeout", &request->timeout_seconds, err) < 0 ||
+        read_bytes(args, "memory", &request->memory_bytes, err) < 0 ||
         read_bytes(args, "minbytes", &request->least_bytes, err) < 0 ||
         read_bytes(args, "maxbytes", &request->most_bytes, err) < 0 ||
         read_count(args, "stepfactor", 2, LARGEST_FACTOR, &request->factor, err) < 0 ||
@@ -281,6 +282,7 @@ const struct command selftest_command = {
             {"burn", 0, "TIME", "Then keep the GPUs at full load for 30s, 10m or so"},
             {"share", 0, nullptr,
              "Also test GPUs that are in use, in a quarter of their free memory"},
+            {"memory", 0, "SIZE", "Keep the tests' data within so much of each GPU's memory"},
             {"plain", 0, nullptr, "Multiply with gpubox's own kernels, even where there is cuBLAS"},
             {"timeout", 0, "TIME", "Count so long without progress as a hang (60s)"},
             {"minbytes", 'b', "SIZE", "The all-reduce's first size (8)"},

@@ -157,6 +157,7 @@ static int add_settings(const struct selftest_request *request, const struct cho
     add_number(words, "count", count);
     add_number(words, "share", request->shares);
     add_number(words, "plain", request->is_plain);
+    add_number(words, "memory", request->memory_bytes);
     add_number(words, "burn", (uint64_t)(request->burn_seconds * 1e3));
     add_number(words, "least", request->least_bytes);
     add_number(words, "most", request->most_bytes);

@@ -14,6 +14,7 @@ struct selftest_request {
     bool shares, is_plain;
     uint64_t gpu_count; /* of those chosen; 0 for all, or one for each rank */
     double burn_seconds, timeout_seconds;
+    uint64_t memory_bytes;                            /* of each GPU; 0 for all that is free */
     uint64_t least_bytes, most_bytes, factor, rounds; /* of the all-reduce */
 };
 

@@ -14,13 +14,16 @@ constexpr double OF_LINK_BY_HOST = 0.2;
 constexpr double OF_CUBLAS = 0.4;
 constexpr double OF_PLAIN_SINGLE = 0.2;
 constexpr double OF_PLAIN_HALF = 0.05;
+/* A T4, an L4 or a laptop lacks the power for much more than half of its highest clock. */
+constexpr double SMALL_WATTS = 80;
+constexpr double OF_SHARE_WHEN_SMALL = 0.5;
 constexpr double OF_OVERLAP = 0.5;
 constexpr double OF_NVLINK_REDUCING = 0.4;
 constexpr double OF_LINK_REDUCING = 0.1;
 /* Half of a card's lanes, or one generation less, is usual on a desktop. */
 constexpr double USUAL_NARROWING = 0.4;
 
-constexpr double SLOW_START_SECONDS = 3;
+constexpr double SLOW_START_SECONDS = 3; /* for each GPU that is started */
 constexpr double SLOW_LAUNCH_SECONDS = 50e-6;
 constexpr double LARGE_MESSAGE = 64 << 20;
 
@@ -73,7 +76,8 @@ static void blame_gpu(const struct evidence *of, struct verdict *verdict, const 
 
 static void judge_start(const struct evidence *of, struct verdict *verdict)
 {
-    verdict->is_low = verdict->value > SLOW_START_SECONDS;
+    verdict->is_low =
+        verdict->value > SLOW_START_SECONDS * (double)json_get_int(of->record, "gpus", 1);
     verdict->cause = number_of(of->gpu, "persistenceMode") == 0
                          ? "the driver starts the GPU anew each time; enable nvidia-persistenced"
                          : "the driver's files were not in the cache yet, or the host is busy";
@@ -179,8 +183,11 @@ static const char *describe_product(const struct evidence *of, const char *witho
 static void judge_product(const struct evidence *of, struct verdict *verdict, double rated,
                           double of_plain)
 {
-    rate(verdict, rated, json_get_string(of->record, "library") ? OF_CUBLAS : of_plain,
-         say(of->exam, "at %g MHz", number_of(of->gpu, "clockRate") / 1e3));
+    double share = json_get_string(of->record, "library") ? OF_CUBLAS : of_plain;
+
+    if (number_of(of->gpu, "defaultPowerLimit") <= SMALL_WATTS)
+        share *= OF_SHARE_WHEN_SMALL;
+    rate(verdict, rated, share, say(of->exam, "at %g MHz", number_of(of->gpu, "clockRate") / 1e3));
     verdict->detail = describe_product(of, "gpubox's plain kernel");
     blame_gpu(of, verdict, "its clock is low; watch 'nvidia-smi -q -d PERFORMANCE' during --burn");
 }

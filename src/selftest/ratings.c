@@ -53,9 +53,12 @@ double cores_per_processor(json_object *gpu)
     return if_known(design_of(gpu)->cores);
 }
 
-/* The clock is in kHz, and data moves on both of its edges. */
+/* The clock is in kHz, and data moves on both of its edges. The clock that an integrated GPU
+ * reports does not tell the speed of the host's memory. */
 double rated_memory(json_object *gpu)
 {
+    if (number_of(gpu, "integrated") > 0)
+        return NAN;
     return if_known(2e3 * number_of(gpu, "memoryClockRate") * number_of(gpu, "memoryBusWidth") / 8);
 }
 

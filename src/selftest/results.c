@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "selftest/number.h"
 #include "selftest/protocol.h"
@@ -71,6 +72,7 @@ static void take_plan(struct results *results, json_object *record)
     if (equal(part, "allreduce"))
         json_object_object_add(test, "rows", json_object_new_array());
     json_object_array_add(results->tests, test);
+    results->test_began = clock_now();
 }
 
 static void take_figure(struct results *results, json_object *record)
@@ -135,6 +137,8 @@ static void end_test(struct results *results, const char *status, const char *re
     json_set_string(test, "status",
                     equal(status, "passed") && has_low_figure(test) ? "slow" : status);
     json_set_string(test, "reason", reason);
+    set_number(test, "seconds", clock_now() - results->test_began);
+    results->test_began = clock_now();
     results->ended++;
     results->history = (struct history){};
     if (results->listener.test_ended)

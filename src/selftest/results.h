@@ -21,6 +21,7 @@ struct results {
     bool has_started, is_done; /* the worker */
     char *error;               /* why no test could run, or null */
     const char *wait;          /* what the worker waits for; null for a GPU */
+    double test_began;
     struct transport transport;
     struct history history;
 };

@@ -22,6 +22,7 @@ constexpr int MOST_GPUS = 16;
 constexpr int MOST_STREAMS = 64;
 constexpr size_t MEMORY = 4 << 20;
 constexpr size_t CONTEXT_MEMORY = 1 << 20;
+constexpr double COMPILE_SECONDS = 0.2;
 constexpr int OUT_OF_MEMORY = 2;
 constexpr int NOT_FOUND = 500;
 
@@ -167,7 +168,14 @@ int cuMemcpyPeerAsync(void *to, void *, const void *from, void *, size_t size, v
     return copy(to, from, size, stream, ENGINE_DOWN, speed > 0 ? speed : 20e9);
 }
 
-/* A module is its text. */
+/* A module is its text. The GPU idles while that is compiled, and its clock runs on. */
+int cuModuleLoadData(const void **module, const void *text)
+{
+    mock_spend(nullptr, ENGINE_UP, COMPILE_SECONDS);
+    *module = text;
+    return 0;
+}
+
 int cuModuleGetFunction(const struct mock_kernel **kernel, const char *module, const char *name)
 {
     char entry[64];
@@ -215,7 +223,6 @@ SUCCEEDS(cuCtxSetCurrent, (struct device *context), current = context)
 SUCCEEDS(cuCtxSynchronize, (), mock_spend(nullptr, ENGINE_COMPUTE, 0))
 SUCCEEDS(cuCtxEnablePeerAccess, (), (void)0)
 SUCCEEDS(cuCtxDisablePeerAccess, (), (void)0)
-SUCCEEDS(cuModuleLoadData, (const void **module, const void *text), *module = text)
 SUCCEEDS(cuMemHostAlloc, (void **memory, size_t size), *memory = calloc(1, size))
 SUCCEEDS(cuMemFreeHost, (void *memory), free(memory))
 SUCCEEDS(cuStreamCreate, (double **stream), *stream = &streams[stream_count++])

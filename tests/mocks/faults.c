@@ -6,8 +6,7 @@
  *     PLACE     up, down, within, peer, cublas, nccl, or a kernel's name
  *     SKIPPED   so many such calls go well first
  *
- * FAULT="small gpu" hides all but 16 MiB of the free memory. Small copies are spared, since they
- * carry the checks' own findings. */
+ * Small copies are spared, since they carry the checks' own findings. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdint.h>
@@ -23,7 +22,6 @@
 #endif
 
 constexpr size_t LEAST_COPY = 1 << 16;
-constexpr size_t SMALL_MEMORY = 16 << 20;
 constexpr uint64_t OFFSET = 1000; /* of the byte that goes wrong */
 constexpr int ILLEGAL_ADDRESS = 700;
 
@@ -36,7 +34,6 @@ static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsign
 static int (*real_gemm)(void *, int, int, int, int, int, void *, uint64_t, int, int, uint64_t, int,
                         int, void *, uint64_t, int, int, int, int);
 static int (*real_reduce)(uint64_t, uint64_t, size_t, int, int, void *, void *);
-static int (*real_memory_info)(size_t *, size_t *);
 static int (*real_group_end)(), (*real_synchronize)();
 
 static char kind[16], place[32];
@@ -122,15 +119,6 @@ static int group_end()
     return strike(real_group_end(), reduced ? "nccl" : "", reduced);
 }
 
-static int memory_info(size_t *unused, size_t *total)
-{
-    int code = real_memory_info(unused, total);
-
-    if (strcmp(kind, "small") == 0)
-        *unused = SMALL_MEMORY;
-    return code;
-}
-
 static const struct {
     const char *name;
     void *real, *ours;
@@ -141,7 +129,6 @@ static const struct {
     {"cuMemcpyPeerAsync", &real_peer, peer},
     {"cuModuleGetFunction", &real_function, function},
     {"cuLaunchKernel", &real_launch, launch},
-    {"cuMemGetInfo_v2", &real_memory_info, memory_info},
     {"cuCtxSynchronize", &real_synchronize},
     {"cublasGemmEx", &real_gemm, gemm},
     {"ncclAllReduce", &real_reduce, reduce},

@@ -8,6 +8,7 @@
 constexpr int NOT_SUPPORTED = 3;
 constexpr int LIST_TOO_SHORT = 7;
 constexpr int EARLY_CALLS = 3;
+constexpr int ADDRESS_OFFSET = 36; /* of busId in nvmlPciInfo_t */
 
 static double reading(const char *name, double otherwise, int *calls)
 {
@@ -54,6 +55,12 @@ int nvmlDeviceGetNvLinkState(intptr_t, unsigned link, unsigned *is_active)
 {
     *is_active = 1;
     return link < setting("MOCK_NVLINKS", 0) ? 0 : NOT_SUPPORTED;
+}
+
+/* Unless it leads to a switch, a link is part of a bridge between the first two GPUs. */
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(intptr_t device, unsigned, char *info)
+{
+    return sprintf(info + ADDRESS_OFFSET, "00000000:%s:00.0", device == 1 ? "11" : "10") < 0;
 }
 
 #define READING(name, variable, otherwise, type, ...)                                              \

@@ -21,7 +21,7 @@ WRONG_VALUES = [
     ("matmul", "cublas"),
     ("matmul --plain", "multiply_single"),
     ("matmul --plain", "multiply_half"),
-    ("memory", "fill"),
+    ("memory", "fill 1"),
     ("allreduce", "nccl"),
     ("burn --burn 1s", "cublas 4"),
 ]
@@ -54,7 +54,9 @@ class Report:
 
 
 def selftest(box, *words, status=0, **env):
-    return Report(box("selftest", "--json", *words, status=status, env=env).stdout)
+    result = box("selftest", "--json", *words, status=None, env=env)
+    assert status in (None, result.returncode), result.stderr + result.stdout[-20000:]
+    return Report(result.stdout)
 
 
 def run_ranks(box, words, environments):

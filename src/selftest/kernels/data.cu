@@ -22,12 +22,17 @@ KERNEL fill(uint64_t *words, uint64_t count, uint64_t seed, uint64_t mask, uint6
         words[i] = (random_word(seed, i) & mask) ^ flip;
 }
 
+/* `count` is even. With one word at a time, too few loads are under way to keep HBM busy. */
 KERNEL check(tally *found, const uint64_t *words, uint64_t count, uint64_t seed, uint64_t mask,
              uint64_t flip)
 {
-    FOR_MY_SHARE (i, count)
-        if (words[i] != ((random_word(seed, i) & mask) ^ flip))
-            count_wrong(found, i);
+    FOR_MY_SHARE (i, count / 2) {
+        word2 pair = ((const word2 *)words)[i];
+
+        for (unsigned j = 0; j < 2; j++)
+            if (pair[j] != ((random_word(seed, 2 * i + j) & mask) ^ flip))
+                count_wrong(found, 2 * i + j);
+    }
 }
 
 KERNEL copy(float4 *__restrict to, const float4 *__restrict from, uint64_t count)

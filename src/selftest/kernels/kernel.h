@@ -20,3 +20,4 @@
 
 /* The most that a thread loads at once. */
 typedef float float4 __attribute__((ext_vector_type(4)));
+typedef uint64_t word2 __attribute__((ext_vector_type(2)));

@@ -1,6 +1,7 @@
 /* NCCL's all-reduce, as nccl-tests measures it. Each GPU of each of the job's ranks is one of
  * NCCL's ranks, which are called members here. */
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
@@ -257,6 +258,19 @@ static void record_row(const struct group *group, uint64_t count, const struct o
     record_end();
 }
 
+/* A bridge joins only two cards, and a ring is as slow as its slowest step. */
+static unsigned fewest_nvlinks(const struct group *group)
+{
+    unsigned fewest = UINT_MAX;
+
+    for (size_t i = 1; i < group->trial->count; i++) {
+        unsigned count = sensors_nvlinks(group->first, group->members[i].gpu);
+
+        fewest = count < fewest ? count : fewest;
+    }
+    return fewest;
+}
+
 static void record_speed(const struct group *group, uint64_t bytes, double seconds)
 {
     double size = (double)group->size, speed = (double)bytes / seconds;
@@ -270,7 +284,7 @@ static void record_speed(const struct group *group, uint64_t bytes, double secon
     record_number("ranks", size);
     record_link(group->first);
     if (group->trial->count > 1)
-        record_number("nvlinks", sensors_nvlinks(group->first, group->members[1].gpu));
+        record_number("nvlinks", fewest_nvlinks(group));
     record_end();
 }
 

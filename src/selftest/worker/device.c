@@ -110,7 +110,10 @@ void test_device(const struct trial *, struct gpu *gpu)
 
 void test_context(const struct trial *trial, struct gpu *gpu)
 {
-    record_figure(gpu, "driver-start", trial->driver_seconds, nullptr);
+    if (figure_begin(gpu, "driver-start", trial->driver_seconds)) {
+        record_number("gpus", cuda.device_count);
+        record_end();
+    }
     record_figure(gpu, "context-time", gpu->context_seconds, nullptr);
     if (gpu->is_shared)
         record_omitted(gpu, "context-memory", "it cannot be told from what others use");

@@ -107,7 +107,7 @@ void gpu_use(struct gpu *gpu)
         create_context(gpu);
 }
 
-uint64_t gpu_room(struct gpu *gpu)
+static uint64_t spare_memory(struct gpu *gpu)
 {
     size_t unused = 0, total = 0;
 
@@ -117,6 +117,13 @@ uint64_t gpu_room(struct gpu *gpu)
     if (gpu_attribute(gpu, ATTRIBUTE_KERNEL_TIMEOUT)) /* it drives a display */
         return unused / 4 * 3;
     return unused - (unused / 8 < MOST_SPARE ? unused / 8 : MOST_SPARE);
+}
+
+uint64_t gpu_room(struct gpu *gpu)
+{
+    uint64_t spare = spare_memory(gpu);
+
+    return gpu->most_room && gpu->most_room < spare ? gpu->most_room : spare;
 }
 
 uint64_t gpu_portion(struct gpu *gpu, uint64_t most, unsigned count)

@@ -40,6 +40,7 @@ struct gpu {
     int processors;
     void *sensors;       /* its handle in NVML, or null */
     bool is_shared;      /* somebody else uses it, so we take little of its memory */
+    uint64_t most_room;  /* that the user allows a test; 0 for no limit */
     double others_bytes; /* of its memory, in use before we came */
 
     /* From the first gpu_use() on. */

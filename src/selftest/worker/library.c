@@ -24,7 +24,7 @@ static void add_python_folders(struct strlist *folders, const char *prefix)
     autofree char *conda = path_join(prefix, "conda-meta");
 
     for (size_t i = 0; i < LENGTH(in_packages); i++)
-        strlist_adopt(folders, xasprintf("%s/lib/python3*/*-packages/%s", prefix, in_packages[i]));
+        strlist_adopt(folders, xasprintf("%s/lib*/python3*/*-packages/%s", prefix, in_packages[i]));
     if (access(conda, F_OK) == 0)
         strlist_adopt(folders, path_join(prefix, "lib"));
 }

@@ -121,6 +121,7 @@ static int open_gpus(struct trial *trial, struct error *err)
         gpu_open(gpu, (int)ordinal);
         if (ordinal < numbers.count && parse_number(numbers.items[ordinal], UINT16_MAX, &number))
             gpu->number = (unsigned)number;
+        gpu->most_room = settings->memory;
         sensors_attach(gpu);
     }
     for (size_t i = 0; i < trial->count; i++)

@@ -31,7 +31,7 @@ static void run_pass(struct gpu *gpu, const struct piece *pieces, size_t count,
         pattern_fill(gpu, nullptr, pieces[i].memory, pieces[i].size, pattern);
     }
     for (size_t i = 0; i < count; i++) {
-        autofree char *what = xasprintf("piece %zu of %zu of the memory", i + 1, count);
+        autofree char *what = xasprintf("piece %zu of the memory", i + 1);
 
         pattern.seed = pieces[i].seed;
         pattern_check(gpu, pieces[i].memory, pieces[i].size, pattern, what);
@@ -57,6 +57,9 @@ void test_memory(const struct trial *, struct gpu *gpu)
         *array_append(pieces, count) = (struct piece){memory, size, new_seed()};
         held += size;
     }
+    /* The first use of a kernel compiles it, which is not to be timed. */
+    if (count > 0)
+        run_pass(gpu, &(struct piece){pieces->memory, PAGE, new_seed()}, 1, passes[0]);
     gpu_start_timer(gpu);
     for (size_t i = 0; i < LENGTH(passes); i++)
         run_pass(gpu, pieces, count, passes[i]);

@@ -13,7 +13,7 @@ struct pattern {
 uint64_t new_seed();
 struct pattern new_pattern();
 
-/* Sizes are in bytes. `what` names the data in the fault. */
+/* Sizes are in bytes, and multiples of 16. `what` names the data in the fault. */
 void pattern_fill(struct gpu *gpu, void *stream, uint64_t memory, uint64_t size, struct pattern);
 void pattern_check(struct gpu *gpu, uint64_t memory, uint64_t size, struct pattern,
                    const char *what);

@@ -16,7 +16,7 @@ static bool read_word(const char *word, struct settings *settings)
     } known[] = {
         TEXT(parts),   TEXT(cuda),     TEXT(nvml),     TEXT(numbers), TEXT(master),  NUMBER(first),
         NUMBER(count), NUMBER(share),  NUMBER(plain),  NUMBER(burn),  NUMBER(least), NUMBER(most),
-        NUMBER(rank),  NUMBER(factor), NUMBER(rounds), NUMBER(ranks), NUMBER(port),
+        NUMBER(rank),  NUMBER(factor), NUMBER(rounds), NUMBER(ranks), NUMBER(port),  NUMBER(memory),
     };
 
     for (size_t i = 0; i < LENGTH(known); i++) {

@@ -12,6 +12,7 @@ struct settings {
     uint64_t first, count;      /* the GPUs to test, going round; a count of 0 is all */
     uint64_t share;             /* 1 to test a GPU that is in use */
     uint64_t plain;             /* 1 to leave cuBLAS and BLAS alone */
+    uint64_t memory;            /* the most bytes of a GPU that a test may take, or 0 */
     uint64_t burn;              /* milliseconds */
     uint64_t least, most;       /* bytes to all-reduce */
     uint64_t factor, rounds;    /* between those sizes, and of each */
