@@ -14,6 +14,7 @@ import gpu_figures
 import matmul
 import pull
 import push
+import scale
 import start
 import toolkit
 
@@ -32,7 +33,7 @@ def default_directories() -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(DEFAULT_PARTS)}, large")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(DEFAULT_PARTS)}, large, scale")
     parser.add_argument("--files", action="append", type=Path, help="make an image of this folder")
     parser.add_argument("--runs", type=int, default=3, help="of each pull; rivals get half")
     options = parser.parse_args()
@@ -55,6 +56,7 @@ def main() -> None:
         "toolkit": toolkit.under_engines,
         "ranks": cluster.ranks,
         "export": lambda: cluster.one_file(directories[0]),
+        "scale": scale.every_command,
         "daily": daily.containers,
         "gpus": daily.gpus,
         "shared": lambda: daily.shared_image(directories[0]),
