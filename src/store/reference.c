@@ -136,7 +136,9 @@ static int parse(char *name, struct reference *reference, struct error *err)
     if (!is_repository(path))
         return fail(err, EINVAL, "expected [REGISTRY/]NAME[:TAG][@DIGEST]");
 
-    autofree char *registry = registry_canonical_name(host);
+    /* A host that only its capitals mark as one would, in lower case, be a user of Docker Hub. */
+    bool needs_capitals = !strpbrk(host, ".:") && strcasecmp(host, "localhost") != 0;
+    autofree char *registry = needs_capitals ? xstrdup(host) : registry_canonical_name(host);
     const char *prefix = equal(registry, DOCKER_HUB) && !strchr(path, '/') ? "library/" : "";
     if (strlen(registry) + 1 + strlen(prefix) + strlen(path) > MAX_NAME)
         return fail(err, EINVAL, "it is longer than %d characters", MAX_NAME);
