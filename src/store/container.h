@@ -9,6 +9,7 @@
 #include "store/store.h"
 
 #define CONTAINERS "containers"
+#define CONTAINER_SETTINGS "container.json"
 
 /* Empty files in its directory. */
 #define MARK_WAITING "waiting"       /* its command waits for a GPU */
@@ -31,6 +32,8 @@ struct container {
  * takes a reference to them. The caller holds the store's lock. */
 int container_create(const struct store *store, const struct image *image, json_object *settings,
                      struct container *container, struct error *err);
+/* Names this process in the settings. */
+void container_note_supervisor(json_object *settings);
 /* Makes a container that was found count as running again. EALREADY if it does. */
 int container_resume(const struct store *store, struct container *container, struct error *err);
 /* Keeps a container that does not run from starting, and readies its files for a mount. That

@@ -3,6 +3,7 @@ core_sources += files(
   'collect.c',
   'container.c',
   'container_list.c',
+  'container_state.c',
   'image.c',
   'item.c',
   'log.c',
