@@ -73,7 +73,9 @@ static int inspect(const struct arguments *args, struct error *err)
     AUTO(listing) listing = {};
     AUTO(listing) shared = {};
 
-    if (listing_open(&listing, 0, err) < 0 || listing_open_shared(&shared, err) < 0)
+    if (store_open(&listing.store, err) < 0 ||
+        name_list_read(&listing.store, &listing.names, err) < 0 ||
+        listing_open_shared(&shared, err) < 0)
         return -1;
     for (size_t i = 0; i < args->operands.count; i++) {
         json_object *description = describe_any(&listing, &shared, args->operands.items[i], err);

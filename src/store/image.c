@@ -42,21 +42,34 @@ int image_write(int dir, const struct image *image, struct error *err)
     return file_write(dir, IMAGE_DESCRIPTION, text, strlen(text), 0600, err);
 }
 
-int image_match_id(const struct store *store, const char *text, struct strlist *keys,
-                   struct error *err)
+static const char *hex_of(const char *text)
 {
     const char *hex = after_prefix(text, DIGEST_PREFIX);
+
+    return is_hex(hex ? hex : text) ? hex ? hex : text : nullptr;
+}
+
+void image_list_match(const struct image_list *images, const char *text, struct strlist *keys)
+{
+    const char *hex = hex_of(text);
+
+    for (size_t i = 0; hex && i < images->count; i++)
+        if (after_prefix(images->items[i].id.hex, hex) ||
+            after_prefix(images->items[i].key.hex, hex))
+            strlist_add(keys, images->items[i].key.hex);
+}
+
+/* Only an id, or the start of a key, takes a look at every image. */
+static int match_id(const struct store *store, const char *text, struct strlist *keys,
+                    struct error *err)
+{
     AUTO(image_list) images = {};
 
-    if (!hex)
-        hex = text;
-    if (!is_hex(hex))
-        return 0;
-    if (image_list_read(store, &images, err) < 0)
+    if (is_digest_hex(text) && faccessat(store->dir, item_path(IMAGES, text).text, F_OK, 0) == 0)
+        strlist_add(keys, text);
+    else if (hex_of(text) && image_list_read(store, &images, err) < 0)
         return -1;
-    for (size_t i = 0; i < images.count; i++)
-        if (after_prefix(images.items[i].id.hex, hex) || after_prefix(images.items[i].key.hex, hex))
-            strlist_add(keys, images.items[i].key.hex);
+    image_list_match(&images, text, keys);
     return 0;
 }
 
@@ -71,7 +84,7 @@ int image_find(const struct store *store, const char *text, struct image *image,
         return fail(err, EINVAL, "%s is a path; 'gpubox load -i' makes an image of a file", text);
     if (is_name && name_look_up(store, &name, &key))
         return image_read(store, key.hex, image, err);
-    if ((!is_name && !is_digest_hex(text)) || image_match_id(store, text, &keys, err) < 0)
+    if ((!is_name && !is_digest_hex(text)) || match_id(store, text, &keys, err) < 0)
         return -1;
     if (keys.count == 0)
         return fail(err, ENOENT, "there is no image %s here; 'gpubox images' lists those that are",

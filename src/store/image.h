@@ -24,9 +24,6 @@ struct image {
 int image_read(const struct store *store, const char *key, struct image *image, struct error *err);
 /* The same by a name, or by the start of an id or a key. ENOENT if there is no such image. */
 int image_find(const struct store *store, const char *text, struct image *image, struct error *err);
-/* Appends the keys of the images whose id or key starts with `text`. */
-int image_match_id(const struct store *store, const char *text, struct strlist *keys,
-                   struct error *err);
 /* Appends "manifest.json" or "config.json", byte for byte as it came, to `out`. */
 int image_read_document(const struct store *store, const struct image *image, const char *name,
                         struct buffer *out, struct error *err);
@@ -59,4 +56,6 @@ struct image_list {
 
 /* Every image, the newest first. */
 int image_list_read(const struct store *store, struct image_list *images, struct error *err);
+/* Appends the keys of the images whose id or key starts with `text`. */
+void image_list_match(const struct image_list *images, const char *text, struct strlist *keys);
 void image_list_clear(struct image_list *images);
