@@ -89,12 +89,9 @@ def shared_image(directory: Path) -> None:
         admin("pull", image)
         run = [GPUBOX, "run", "--rm", "--net=host", "--gpus=none", image, "true"]
         print(f"\nA shared image of {directory}")
-        print(
-            f"  share                    {measure(GPUBOX, 'share', image, env=admin.env).seconds:8.1f} s"
-        )
+        sharing = measure(GPUBOX, "share", image, env=admin.env)
+        print(f"  share                    {sharing.seconds:8.1f} s")
         print(f"  a user's first start     {measure(*run, env=user.env).seconds:8.1f} s")
         print(f"  later ones               {median_of(21, user.env, *run):8.1f} ms")
         for name, each in [("the administrator's disk", admin), ("each user's", user)]:
-            print(
-                f"  {name:24} {subprocess.check_output(['du', '-sm', each.home]).split()[0].decode():>8} MiB"
-            )
+            print(f"  {name:24} {each.disk_mib():8} MiB")

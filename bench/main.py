@@ -18,7 +18,6 @@ import scale
 import start
 import toolkit
 
-
 DEFAULT_PARTS = ["start", "pull", "links", "commands", "sharing", "diagnosis", "toolkit"]
 DEFAULT_PARTS += ["ranks", "export", "daily", "gpus", "shared", "push", "matmul", "selftest"]
 

@@ -103,6 +103,5 @@ def every_command() -> None:
             )
             both = [costs_of(prepare, count, registry.host) for count in (small, large)]
             for (line, first), (_, second) in zip(*both, strict=True):
-                print(
-                    f"  {line[:28]:30}{first.seconds * 1000:8.0f}{second.seconds * 1000:8.0f}  {second.peak_mib:6.0f}"
-                )
+                times = f"{first.seconds * 1000:8.0f}{second.seconds * 1000:8.0f}"
+                print(f"  {line[:28]:30}{times}  {second.peak_mib:6.0f}")

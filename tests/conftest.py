@@ -82,7 +82,7 @@ def tended(box):
 
 @pytest.fixture
 def lab(shell):
-    """The ordinary user, with the image "test". Nothing may be left once its containers are gone."""
+    """As `shell`, for containers that run on. No process may be left once they are removed."""
     yield from tended(shell)
 
 

@@ -1,4 +1,4 @@
-"""Installed outside the checkout: `make install`, the manual, completion, and the Debian packages."""
+"""Installed outside the checkout: `make install`, the manual, completion, Debian packages."""
 
 import os
 import re

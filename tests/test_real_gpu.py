@@ -254,7 +254,8 @@ def test_gpus_agrees_with_nvidia_smi_and_names_the_container(box, run):
     run("python3", "-uc", code, options=["-d", "--name=train", "--gpus=free"])
     wait_until(lambda: "up" in box("logs", "train").stdout, "it has the memory", seconds=120)
     ours = box.json("gpus", "--json")["gpus"][0]
-    fields = "name,uuid,memory.used,memory.total,pcie.link.width.current,temperature.gpu,enforced.power.limit"
+    fields = "name,uuid,memory.used,memory.total,pcie.link.width.current"
+    fields += ",temperature.gpu,enforced.power.limit"
     name, uuid, *numbers = smi(f"--query-gpu={fields}")
     assert (ours["name"], ours["uuid"]) == (name, uuid)
     assert [float(number) for number in numbers] == pytest.approx(

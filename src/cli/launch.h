@@ -58,8 +58,9 @@ int launch_add_gpus(struct launch *launch, struct error *err);
 void launch_tell_if_unfit(struct launch *launch);
 
 /* launch_detached.c */
+typedef int launch_step(struct launch *launch, struct error *err);
 /* Calls `rest` in a process that outlives this one, and waits until that lets go or fails. */
-int launch_detach(struct launch *launch, typeof(launch_container) *rest, struct error *err);
+int launch_detach(struct launch *launch, launch_step *rest, struct error *err);
 /* In that process: the caller may go on. */
 void launch_let_go(void *launch);
 /* Gives the container a cgroup for its limits, and takes it out of a login that would end it. */

@@ -58,7 +58,7 @@ void launch_let_go(void *context)
 }
 
 /* Until it lets go, the new process is part of the command: Ctrl-C ends its pull. */
-int launch_detach(struct launch *launch, typeof(launch_container) *rest, struct error *err)
+int launch_detach(struct launch *launch, launch_step *rest, struct error *err)
 {
     int ends[2];
 

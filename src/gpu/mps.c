@@ -38,7 +38,7 @@ static char *ask(const struct mps_plan *plan, const char *command, struct error 
 static int await_daemon(const struct mps_plan *plan, int daemon, struct error *err)
 {
     for (int tries = 0; tries < 100 * ANSWER_SECONDS; tries++) {
-        autofree char *answer = ask(plan, "get_server_list\n", err);
+        autofree char *answer = ask(plan, "get_default_active_thread_percentage\n", err);
 
         if (answer)
             return 0;

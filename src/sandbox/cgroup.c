@@ -34,6 +34,8 @@ static int put_number(const char *folder, const char *name, uint64_t number, str
     return put(folder, name, text, err);
 }
 
+typedef int limiter(const char *folder, bool is_unified, uint64_t value, struct error *err);
+
 /* As in Docker, it may swap as much again. */
 static int limit_memory(const char *folder, bool is_unified, uint64_t bytes, struct error *err)
 {
@@ -69,8 +71,8 @@ static char *find_parent(const char *controller, bool *is_unified, struct error 
     return nullptr;
 }
 
-static int add_limit(const char *name, const char *controller, uint64_t value,
-                     typeof(limit_cpu) *limit, struct cgroup *cgroup, struct error *err)
+static int add_limit(const char *name, const char *controller, uint64_t value, limiter *limit,
+                     struct cgroup *cgroup, struct error *err)
 {
     bool is_unified = false;
     autofree char *parent = value ? find_parent(controller, &is_unified, err) : nullptr;

@@ -29,8 +29,7 @@ static char *fact(uintptr_t device, const char *key, unsigned index)
             found = line + length;
     if (file)
         fclose(file);
-    line[strcspn(line, "\n")] = '\0';
-    return found;
+    return strsep(&found, "\n");
 }
 
 static int number(uintptr_t device, const char *key, unsigned *out)
