@@ -140,16 +140,24 @@ def test_each_boot_chooses_anew(box, plugged):
     "fault",
     [
         lambda m: m.put({f"{m.external}/drm/card1/card1-DP-1/status": "disconnected\n"}),
+        lambda m: m.drop(f"{m.external}/drm/card1/card1-DP-1"),
         lambda m: m.drop(f"proc/driver/nvidia/gpus/{m.address}"),
         lambda m: m.drop("usr/lib/xorg/modules"),
         lambda m: m.put({f"{m.external}/device": "0x2684"}),
         lambda m: m.load_module("570.1") or m,
     ],
-    ids=["no screen", "not started", "no Xorg driver", "another card", "mismatch"],
+    ids=["no screen", "no outputs", "not started", "no Xorg driver", "another card", "mismatch"],
 )
 def test_a_card_that_could_show_nothing_does_not_get_the_display(box, plugged, fault):
     box(*SHOWN)
     assert boot(box, fault(plugged)) is None
+
+
+def test_an_output_that_nobody_has_looked_at_is_probed_and_not_trusted(box, plugged):
+    status = f"{plugged.external}/drm/card1/card1-DP-1/status"
+    box(*SHOWN)
+    assert boot(box, plugged.put({status: "unknown\n"})) is None
+    assert (plugged.root / status).read_text() == "detect"
 
 
 def test_no_choice_outlives_its_boot_or_broken_settings(box, plugged):
@@ -195,7 +203,12 @@ def test_modesetting_prime_and_the_xwrapper(box, plugged):
 
 
 @pytest.mark.parametrize(
-    "text", ['\tbusid  "pci:60:0:0"\r\n', 'BusID "PCI:9:0:0"\nOption "AllowExternalGpus" "True"']
+    "text",
+    [
+        '\tbusid  "pci:60:0:0"\r\n',
+        'BusID "060@00:000:0"',
+        'BusID "PCI:9:0:0"\nOption "AllowExternalGpus" "True"',
+    ],
 )
 def test_a_file_that_pins_the_card_is_set_aside(box, plugged, text):
     others = {"etc/X11/xorg.conf.d/10-inner.conf": 'BusID "PCI:16:0:0" # not PCI:60:0:0'}
@@ -204,6 +217,31 @@ def test_a_file_that_pins_the_card_is_set_aside(box, plugged, text):
     assert [(plugged.root / n).exists() for n in ["etc/X11/xorg.conf", *others]] == [False, True]
     box("egpu", "disable")
     assert snapshot(plugged.root) == before
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_file_that_was_set_aside_outlives_a_new_one_in_its_place(box, plugged, again):
+    first, second = 'BusID "PCI:60:0:0"', 'BusID "PCI:60:0:0" # by nvidia-xconfig'
+    actions(box, plugged.put({"etc/X11/xorg.conf": first}), *SHOWN[1:])
+    use(box, plugged.put({"etc/X11/xorg.conf": second, "etc/X11/xorg.conf.gpubox-1": "older"}))
+    if again:
+        assert actions(box, plugged, *SHOWN[1:]) == ["remove /etc/X11/xorg.conf"]
+    assert "becomes /etc/X11/xorg.conf.gpubox-2" in box("egpu", "disable").stdout
+    files = [path for path in sorted(plugged.root.glob("etc/X11/xorg.conf*")) if path.is_file()]
+    assert [path.read_text() for path in files] == [second, "older", first]
+
+
+def test_a_devices_name_stays_on_its_line(box, laptop):
+    use(box, laptop.connect(name="a\x1b[2J\n0-3"))
+    assert "Razer a?[2J 0-3 " in box("egpu").stdout
+
+
+def test_eject_does_not_cut_off_a_disk_in_the_enclosure(box, plugged):
+    for disk, port in [("nvme0n1", "0000:00:1d.0"), ("sda", "0000:00:1c.0/0000:3b:02.0")]:
+        folder = f"sys/devices/pci0000:00/{port}/block/{disk}"
+        use(box, plugged.put({f"{folder}/size": "1"}).link(f"sys/block/{disk}", f"/{folder}"))
+        plan = box("egpu", "eject", "--dry-run").stdout
+        assert ("unmount it" in plan, "authorized" in plan) == (disk == "sda", disk != "sda")
 
 
 def test_eject_names_the_users_and_changes_nothing(box, plugged):

@@ -172,6 +172,7 @@ PLANS = {
     ],
     "fedora-secure-boot": [
         "rpmfusion-nonfree-release-44",
+        f"kernel-devel-matched-{KERNEL}",
         "kmodgenca -a",
         "akmod-nvidia xorg-x11-drv-nvidia-cuda",
         "akmods --force",
@@ -235,12 +236,41 @@ def test_it_says_when_no_driver_can_serve(box):
     assert "gpubox setup" not in box("doctor", status=1).stdout
 
 
-@pytest.mark.parametrize("new", [RTX_5090, RTX_3090])
-def test_a_working_driver_is_not_given_up_for_an_old_card_unasked(box, new):
-    site = site_of(box, "debian", devices=[new, K80]).bind("nouveau", 1).with_packages(DEBIANS_535)
+@pytest.mark.parametrize(
+    "devices, older",
+    [([RTX_5090, K80], "tesla-470"), ([RTX_3090, K80], "tesla-470"), ([RTX_3090, P40], "kernel")],
+)
+def test_a_working_driver_is_not_given_up_for_an_old_card_unasked(box, devices, older):
+    site = site_of(box, "debian", devices=devices).bind("nouveau", 1).with_packages(DEBIANS_535)
     plan = plan_of(box, site.drop("proc/driver/nvidia/gpus/0000:11:00.0"))
     assert "stays for the other GPUs" in plan and plan.count("\n") == 1
-    assert "nvidia-tesla-470" in plan_of(box, site, "--gpu=0000:11:00.0")
+    assert f"-libs nvidia-{older}" in plan_of(box, site, "--gpu=0000:11:00.0")
+
+
+def test_a_card_with_a_screen_is_not_left_without_a_driver(box):
+    site = site_of(box, devices=[RTX_4090, K80]).bare("nouveau")
+    status = f"{site.card(1)}/drm/card0/card0-DP-1/status"
+    message = refusal_of(box, site.put({status: "connected\n"}), "--gpu=0000:10:00.0")
+    assert "0000:11:00.0 has a screen" in message
+    assert "blacklist" in plan_of(box, site.put({status: "disconnected\n"}), "--gpu=0000:10:00.0")
+
+
+@pytest.mark.parametrize(
+    "system, version, package, expected",
+    [
+        ("ubuntu", "535.1", "libnvidia-compute-535-server", " nvidia-driver-535-server\n"),
+        ("ubuntu", "580.1", "libnvidia-compute-580", " nvidia-driver-580-open\n"),
+        ("debian", "535.1", "libcuda1", " nvidia-kernel-dkms "),
+    ],
+)
+def test_libraries_that_came_alone_get_their_module(box, system, version, package, expected):
+    site = site_of(box, system, version=version).unload().bind("nouveau")
+    site.drop("lib/modules/*/updates").with_packages(dpkg_entry(package))
+    plan = plan_of(box, site)
+    assert_in_order(plan, expected, "blacklist nouveau")
+    assert " remove " not in plan
+    site.with_packages(dpkg_entry(package), dpkg_entry("linux-modules-nvidia-535-generic"))
+    assert "install its prebuilt modules" in plan_of(box, site)
 
 
 def test_it_installs_over_no_runfile_and_no_unknown_driver(box):
@@ -260,10 +290,18 @@ def test_an_unknown_distribution_gets_no_packages(box):
 def test_the_old_driver_goes_before_another_source_and_comes_back_with_undo(box):
     site = site_of(box, "debian", version="535.261.03").with_packages(DEBIANS_535)
     plan = plan_of(box, site, "--cuda=12.8")
-    assert_in_order(plan, "cuda-keyring", "remove libcuda1 nvidia-kernel-dkms\n", "nvidia-open\n")
+    removal = "remove libcuda1 nvidia-kernel-dkms\n"
+    assert_in_order(plan, "keyring", "pinning-580", "--download-only", removal, "nvidia-open\n")
     assert plan.endswith("reboot\n") and "modprobe nvidia\n$" not in plan
     box(*APPLY, "--cuda=12.8")
     assert_in_order(box(*UNDO).stdout, " remove ", "nvidia-open", " libcuda1 nvidia-kernel-dkms\n")
+
+
+def test_the_pin_of_the_new_branch_does_not_go_with_the_old_driver(box):
+    pins = [dpkg_entry(f"nvidia-driver-pinning-{branch}") for branch in [570, 580]]
+    site = site_of(box, "debian", version="535.261.03").with_packages(DEBIANS_535, *pins)
+    plan = plan_of(box, site.put(NVIDIAS), "--cuda=12.8")
+    assert "nvidia-kernel-dkms nvidia-driver-pinning-570\n" in plan
 
 
 def test_sources_are_not_mixed(box):
@@ -281,7 +319,7 @@ def test_sources_are_not_mixed(box):
             "sources.list",
             "\ufeffdeb [ arch=amd64 signed-by=/k ]\thttp://m.test bookworm main # contrib\r\n"
             "# deb http://m.test bookworm non-free\r\ndeb cdrom:[Debian 12]/ bookworm main\r\n"
-            "deb-src http://m.test bookworm main\r\ndeb http://m.test bookworm contrib",
+            "deb-src http://m.test bookworm main\r\ndeb http://m.test/ bookworm contrib",
             "deb [ arch=amd64 signed-by=/k ] http://m.test bookworm non-free non-free-firmware\n",
         ),
         (
@@ -296,7 +334,8 @@ def test_sources_are_not_mixed(box):
 )
 def test_the_archives_other_components_get_its_mirror_and_its_key(box, name, text, expected):
     site = site_of(box, "debian").bare().drop("etc/apt/sources.list").put({f"etc/apt/{name}": text})
-    use(box, site.put({"etc/apt/sources.list.d/other.list": "deb http://o.test bookworm main\n"}))
+    others = "deb http://o.test bookworm main non-free\ndeb http://o.test a non-free\n"
+    use(box, site.put({"etc/apt/sources.list.d/other.list": others}))
     box(*APPLY)
     (written,) = site.root.glob("etc/apt/sources.list.d/gpubox.*")
     assert written.read_text().split("\n", 1)[1] == expected
@@ -354,6 +393,38 @@ def test_settings_that_keep_the_driver_away_become_comments(box):
     assert "prime-select on-demand" in plan_of(box, site)
 
 
+def test_two_settings_in_one_file_become_comments_and_no_other_line(box):
+    path, lines = "etc/modprobe.d/vfio.conf", ["options vfio-pci ids=10de:2330", "blacklist nvidia"]
+    text = "\n".join([*lines, "blacklist nvidiafb"])
+    site = use(box, site_of(box).unload().bind("vfio-pci").put({path: text}))
+    box(*APPLY)
+    comments = "".join(f"# gpubox: {line}\n" for line in lines)
+    assert (site.root / path).read_text() == f"{comments}blacklist nvidiafb"
+    box(*UNDO)
+    assert (site.root / path).read_text() == text
+
+
+def test_a_card_that_was_not_named_stays_with_its_virtual_machine(box):
+    site = site_of(box, devices=[H100, A100]).unload().bind("vfio-pci").bind("vfio-pci", 1)
+    site.put({"etc/modprobe.d/vfio.conf": "options vfio-pci ids=10de:2330,10de:20b0\n"})
+    assert "# gpubox:" in plan_of(box, site)
+    assert "# gpubox:" not in plan_of(box, site, "--gpu=0000:10:00.0")
+
+
+def test_what_is_left_to_do_is_said_again_after_the_packages(box):
+    use(box, SITES["fedora-secure-boot"](box.home / "machine"))
+    assert_in_order(box(*APPLY).stderr, "akmod-nvidia", "sudo mokutil --import", "reboot when")
+
+
+def test_undo_revokes_only_its_own_enrolment(box):
+    waiting = "sys/firmware/efi/efivars/MokNew-605dab50-e046-4300-abb6-3dd810dd8b23"
+    changes = [{"topic": "secure-boot", "undo": "mokutil --revoke-import"}]
+    site = site_of(box, "debian").put({JOURNAL: {"format": 1, "changes": changes}})
+    site.put({"var/lib/dkms/mok.pub": "OURS"})
+    assert "--revoke" in plan_of(box, site.put({waiting: "..OURS.."}), "--undo", "--dry-run")
+    assert plan_of(box, site.put({waiting: "..THEIRS.."}), "--undo", "--dry-run") == ""
+
+
 def test_secure_boot_is_followed_through_its_stages(box):
     shims = "sys/firmware/efi/efivars/{}-605dab50-e046-4300-abb6-3dd810dd8b23"
     site = site_of(box, "debian").unload().put({SECURE_BOOT: "\6\0\0\0\1"})
@@ -397,6 +468,16 @@ def test_an_engine_with_containers_is_not_restarted_unasked(box):
     site.run_daemon(700, "/usr/bin/dockerd", started=1_000_000_000)
     assert plan_of(box, site, "--restart-engines") == "$ systemctl try-restart docker\n"
     assert "try-restart" not in box(*UNDO).stderr
+
+
+def test_undo_does_not_begin_to_remove_an_engine_with_containers(box):
+    site = use(box, site_of(box, "fedora"))
+    box(*APPLY, "--with=docker")
+    before = snapshot(use(box, site.run_daemon(701, "containerd-shim-runc-v2")).root)
+    message = box(*UNDO, status=1).stderr
+    assert "containers are running" in message and "systemctl" not in message
+    assert snapshot(site.root) == before
+    assert "remove moby-engine" in box(*UNDO, "--restart-engines").stderr
 
 
 def test_each_engine_is_configured_and_nvidias_toolkit_is_left_alone(box):

@@ -113,9 +113,10 @@ def test_xorg_systemd_and_udev_read_what_egpu_writes(make_debian):
 
 RPMS = """
 cd /tmp
-for package in hwloc: openmpi:hwloc openmpi-devel:openmpi simulation:openmpi; do
-    printf 'Name: %s\\nVersion: 1\\nRelease: 1\\nSummary: s\\nLicense: l\\nBuildArch: noarch\\n' \\
-        "${package%:*}" >spec
+for package in hwloc: openmpi:hwloc openmpi-devel:openmpi simulation:openmpi \\
+    libnccl: libnccl-devel:libnccl; do
+    printf 'Name: %s\\nVersion: 2.1\\nRelease: 1+cuda12.9\\n' "${package%:*}" >spec
+    printf 'Summary: s\\nLicense: l\\nBuildArch: noarch\\n' >>spec
     [ -z "${package#*:}" ] || echo "Requires: ${package#*:}" >>spec
     printf '%%description\\n%%files\\n' >>spec
     rpmbuild -bb --define '_rpmdir /srv' spec
@@ -146,6 +147,15 @@ def test_dnf_installs_and_takes_back_what_nothing_else_needs(make_debian):
     debian.sh(f"{apply} || dnf -y install simulation")
     assert "since simulation needs it" in debian.sh("gpubox setup --undo --yes")
     assert debian.sh(listing).split() == ["hwloc", "openmpi", "simulation"]
+
+    # NCCL is asked for by a pattern of versions.
+    debian.sh("printf 'ID=rhel\\nVERSION_ID=9\\n' >/etc/os-release")
+    debian.sh("sed -i s,name=own,name=/compute/cuda/repos/, /etc/yum.repos.d/own.repo")
+    debian.sh("gpubox setup --apply --yes --cuda 12.9 --with nccl", status=1)
+    assert "libnccl-devel" in debian.sh(listing)
+    assert json.loads(debian.sh("gpubox setup --json --cuda 12.9 --with nccl"))["steps"] == []
+    debian.sh("gpubox setup --undo --yes")
+    assert "nccl" not in debian.sh(listing)
 
 
 VENDOR = "developer.download.nvidia.com"
@@ -193,7 +203,7 @@ def vendor(make_debian, namespaces):
         add_package(own, name)
     settings = {"etc/tool.conf": "theirs", "DEBIAN/conffiles": "/etc/tool.conf\n"}
     add_package(own, "dkms", files={"usr/sbin/dkms": "#!/bin/sh\n", **settings})
-    add_package(own, "game", Depends="libcuda1 (<< 540)")
+    add_package(own, "nvidia-cuda-dev", Depends="libcuda1 (<< 540)")
     add_driver(own, "535.261.03")
 
     entry = f"deb [trusted=yes] https://{VENDOR}/{path}/ /\n"
@@ -241,11 +251,22 @@ def test_apt_keeps_the_two_sources_apart(vendor):
         "bash -ic nvcc"
     )
 
-    vendor.sh("apt-get install -y game")
-    assert "would remove game" in vendor.sh("gpubox setup --apply --yes --cuda 12.8", status=1)
-    vendor.sh("dpkg --purge game && gpubox setup --apply --yes && apt-get -y dist-upgrade")
+    # The old driver stays while the new one cannot be fetched, or something needs the old one.
+    (deb,) = vendor.root.glob("srv/web/**/libcuda1_580*")
+    hidden = deb.rename(deb.with_name("hidden"))
+    assert "is still there" in vendor.sh("gpubox setup --apply --yes --cuda 12.8", status=1)
+    assert vendor.sh(f"{version} libcuda1") == "535.261.03"
+    assert "nvidia-open" not in vendor.sh("gpubox setup --with none")
+    hidden.rename(deb)
+    vendor.sh("dpkg -i /srv/own/nvidia-cuda-dev_*")
+    assert "would remove nvidia-cuda-dev" in vendor.sh("gpubox setup --apply --yes", status=1)
+    vendor.sh("dpkg -P nvidia-cuda-dev && gpubox setup --apply --yes && apt-get -y dist-upgrade")
     assert vendor.sh(f"{version} libcuda1") == "580.65.06"
     assert json.loads(vendor.sh("gpubox setup --json --cuda 12.8"))["steps"] == []
+
+    # There is no NCCL for this CUDA, and the one for 13.0 does not step in.
+    vendor.sh("dpkg --purge libnccl2 libnccl-dev")
+    assert "no NCCL for" in vendor.sh("gpubox setup --apply -y --cuda 12.8 --with nccl", status=1)
 
     edited = vendor.root / "etc/tool.conf"
     edited.write_text("mine")

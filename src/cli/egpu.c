@@ -7,7 +7,6 @@
 #include "cli/output.h"
 #include "cli/setup_steps.h"
 #include "doctor/route.h"
-#include "setup/command.h"
 
 constexpr int USUAL_WAIT = 5;    /* seconds */
 constexpr int LONGEST_WAIT = 20; /* the unit has 30 */
@@ -181,9 +180,8 @@ static int try_display(const struct arguments *args, bool is_last, struct error 
     json_object *settings = egpu_settings(&plan);
     bool is_wanted = json_get_flag(settings, "display");
     const struct card *card = is_wanted ? find_display_card(&plan, settings) : nullptr;
-    struct error ignored; /* Xorg does without it */
-    if (card && !plan.sysroot && !option_is_set(args, "dry-run"))
-        command_run(&plan, "modprobe nvidia-drm", false, &ignored);
+    if (card && !option_is_set(args, "dry-run"))
+        seek_screens(&plan, card);
 
     const char *hindrance = card        ? plan_display(&plan, card)
                             : is_wanted ? "the external GPU is not there"

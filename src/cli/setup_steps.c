@@ -124,7 +124,7 @@ int show_plan(struct plan *plan, bool as_json, struct error *err)
 
 int apply_plan(struct plan *plan, struct error *err)
 {
-    size_t known_notes = plan->notes.count;
+    size_t known_notes = plan->notes.count; /* that are still in sight */
     int result = plan_start(plan, err);
 
     for (size_t i = 0; i < plan->count; i++) {
@@ -135,6 +135,8 @@ int apply_plan(struct plan *plan, struct error *err)
             continue;
         print_notice("[%zu/%zu] %s%s", i + 1, plan->count, title_of(&plan->exam, step),
                      step->command && plan->sysroot ? "  (not run in a sysroot)" : "");
+        if (step->packages)
+            known_notes = 0;
         if (plan_take_step(plan, step, &problem) == 0)
             continue;
         if (step->may_fail || result < 0)

@@ -8,6 +8,7 @@
 /* One line of a .list, or one paragraph of a .sources. */
 struct source {
     const char *start; /* its text without the components, which can follow it */
+    const char *address;
     char **suites, **components;
     bool is_paragraph, is_archive;
 };
@@ -37,6 +38,7 @@ static void read_line(struct exam *exam, char *line, struct source *source)
     if (!words[at] || !words[at + 1])
         return;
     source->start = say(exam, "%s ", joined(exam, &(struct strlist){words, at + 2}));
+    source->address = words[at];
     source->suites = split(exam, words[at + 1], " ");
     source->components = words + at + 2;
 }
@@ -69,6 +71,7 @@ static void read_paragraph(struct exam *exam, char **cursor, struct source *sour
         (enabled && is_one_of(lower_case(say(exam, "%s", enabled)), "no false off disable 0")))
         return;
     source->start = say(exam, "\nTypes: deb\n%sComponents: ", start.data);
+    source->address = *split(exam, json_get_string(fields, "uris"), " \t");
     source->suites = split(exam, json_get_string(fields, "suites"), " \t");
     source->components = split(exam, json_get_string(fields, "components"), " \t");
 }
@@ -94,13 +97,25 @@ static void read_sources(struct exam *exam, const char *path, struct sources *so
     }
 }
 
-static bool is_covered(const struct sources *sources, const struct source *source,
-                       const char *component)
+/* To apt, a slash at the end makes no difference. */
+static const char *place_of(struct exam *exam, const struct source *source)
 {
-    for (size_t i = 0; i < sources->count; i++)
-        if (*source->suites && has_word(sources->items[i].suites, *source->suites) &&
-            has_word(sources->items[i].components, component))
+    return !source->address || ends_with(source->address, "/") ? source->address
+                                                               : say(exam, "%s/", source->address);
+}
+
+/* Others' repositories have a "contrib" or a "non-free" too. */
+static bool is_covered(struct exam *exam, const struct sources *sources,
+                       const struct source *source, const char *component)
+{
+    for (size_t i = 0; i < sources->count; i++) {
+        const struct source *other = &sources->items[i];
+
+        if (*source->suites && has_word(other->suites, *source->suites) &&
+            has_word(other->components, component) &&
+            equal(place_of(exam, other), place_of(exam, source)))
             return true;
+    }
     return false;
 }
 
@@ -122,7 +137,7 @@ void plan_apt_components(struct plan *plan, const char *components)
         AUTO(strlist) lacking = {};
 
         FOR_EACH (component, split(exam, components, " "))
-            if (source->is_archive && !is_covered(&sources, source, component))
+            if (source->is_archive && !is_covered(exam, &sources, source, component))
                 strlist_add(&lacking, component);
         if (lacking.count > 0)
             texts[source->is_paragraph] = say(exam, "%s%s%s\n", texts[source->is_paragraph],

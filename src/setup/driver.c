@@ -4,8 +4,10 @@
 #include "setup/packages.h"
 #include "setup/repositories.h"
 #include "setup/setup.h"
+#include "setup/transaction.h"
 
 constexpr int LAST_RHEL_WITH_STREAMS = 9;
+constexpr int FIRST_RHEL_WITH_MATCHED_HEADERS = 9;
 
 /* The running kernel, and the one that boots next if that is another. */
 static char **kernels_of(struct exam *exam)
@@ -30,6 +32,19 @@ static void add_lasting_headers(struct plan *plan, struct strlist *packages)
     }
 }
 
+/* akmods and DKMS need this package. Left to choose its version, dnf takes the newest, and with it
+ * the core of a kernel that would boot next without most of its modules. */
+static void add_matched_headers(struct plan *plan, struct strlist *packages)
+{
+    struct exam *exam = &plan->exam;
+    const char *kernel = exam->next_kernel ? exam->next_kernel : exam->kernel;
+
+    if (kernel && distribution_release(plan) >= FIRST_RHEL_WITH_MATCHED_HEADERS &&
+        strlist_contains(packages, say(exam, "kernel-devel-%s", kernel)) &&
+        !rpm_has(plan, "kernel-devel-matched"))
+        strlist_adopt(packages, xasprintf("kernel-devel-matched-%s", kernel));
+}
+
 void plan_toolchain(struct setup *setup)
 {
     struct exam *exam = setup->exam;
@@ -45,6 +60,8 @@ void plan_toolchain(struct setup *setup)
             strlist_adopt(&packages, xasprintf("%s%s", exam->distribution->headers, kernel));
     if (uses_apt(setup->plan))
         add_lasting_headers(setup->plan, &packages);
+    else
+        add_matched_headers(setup->plan, &packages);
     if (signing_rule(exam))
         strlist_add(&packages, "mokutil");
     plan_install(setup->plan, joined(exam, &packages))->advice =
@@ -69,7 +86,7 @@ static void plan_branch(struct setup *setup)
     unsigned branch = setup->driver.branch;
 
     if (uses_apt(plan)) {
-        plan_install(plan, say(setup->exam, "nvidia-driver-pinning-%u", branch));
+        plan_install(plan, say(setup->exam, PINNING "%u", branch));
     } else if (distribution_release(plan) <= LAST_RHEL_WITH_STREAMS) {
         plan_command(plan, "dnf -y module enable nvidia-driver:%u-%s", branch,
                      setup->driver.is_open ? "open" : "dkms")
@@ -114,9 +131,14 @@ void plan_driver(struct setup *setup)
     plan_about(plan, "driver", "Install what builds the kernel module");
     plan_toolchain(setup);
     plan_signing_key(setup);
-    plan_about(plan, "driver", "Remove the present driver, which does not serve");
-    if (setup->old_packages)
+    plan_about(plan, "driver", "Hold NVIDIA's repository to branch %u", driver->branch);
+    if (driver->origin == FROM_NVIDIA)
+        plan_branch(setup);
+    if (setup->old_packages) {
+        plan_about(plan, "driver", "Fetch the new driver, and only then remove the present one");
+        plan_download(plan, driver->packages)->advice = "the present driver is still there";
         plan_remove(plan, setup->old_packages);
+    }
 
     const char *cuda = cuda_of_driver(say(setup->exam, "%u", driver->branch), &exact);
     if (setup->need.oldest_sm && oldest->last_cuda && version_compare(oldest->last_cuda, cuda) < 0)
@@ -125,8 +147,6 @@ void plan_driver(struct setup *setup)
                "Install driver %u with the %s module from %s, for %s GPUs and CUDA up to %s",
                driver->branch, driver->is_open ? "open" : "closed", describe_source(setup),
                describe_cards(setup), cuda);
-    if (driver->origin == FROM_NVIDIA)
-        plan_branch(setup);
     plan_install_all(plan, driver->packages, setup->has_desktop)->advice =
         "do not reboot before it succeeds or has been undone";
     plan_builds(setup, false);

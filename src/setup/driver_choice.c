@@ -6,8 +6,10 @@
 #include "setup/setup.h"
 #include "setup/transaction.h"
 
-static const char *dpkg_driver(struct plan *plan, enum origin *origin)
+static const char *dpkg_driver(struct setup *setup, enum origin *origin)
 {
+    struct plan *plan = setup->plan;
+    const char *wanted_pin = say(setup->exam, PINNING "%u", setup->driver.branch);
     AUTO(strlist) names = {};
 
     json_object_object_foreach (dpkg_packages(plan), name, package) {
@@ -20,7 +22,7 @@ static const char *dpkg_driver(struct plan *plan, enum origin *origin)
             *origin =
                 maintainer && strstr(maintainer, "nvidia.com") ? FROM_NVIDIA : FROM_DISTRIBUTION;
         if (is_core || after_prefix(source, "nvidia-graphics-drivers") ||
-            after_prefix(name, "nvidia-driver-pinning") ||
+            (after_prefix(name, PINNING) && !equal(name, wanted_pin)) ||
             is_one_of(source, "nvidia-open-gpu-kernel-modules nvidia-persistenced nvidia-modprobe"))
             strlist_add(&names, name);
     }
@@ -28,14 +30,15 @@ static const char *dpkg_driver(struct plan *plan, enum origin *origin)
 }
 
 /* The names of its packages, with spaces between them; or "". */
-static const char *installed_driver_packages(struct plan *plan, enum origin *origin)
+static const char *installed_driver_packages(struct setup *setup, enum origin *origin)
 {
-    struct exam *exam = &plan->exam;
+    struct plan *plan = setup->plan;
+    struct exam *exam = setup->exam;
     const char *packages = "";
 
     *origin = exam->library_version || exam->module.path ? FROM_ELSEWHERE : FROM_NOWHERE;
     if (uses_apt(plan))
-        packages = dpkg_driver(plan, origin);
+        packages = dpkg_driver(setup, origin);
     FOR_EACH (name, names_in(exam, "/usr/src/akmods"))
         if (after_prefix(name, "nvidia") && ends_with(name, "-kmod.latest"))
             *origin = FROM_DISTRIBUTION,
@@ -55,7 +58,7 @@ static bool read_installed(struct setup *setup)
     struct exam *exam = setup->exam;
     struct driver_choice *driver = &setup->driver;
 
-    installed_driver_packages(setup->plan, &driver->origin);
+    installed_driver_packages(setup, &driver->origin);
     if (exam->module.path && !exam->module.licence && !equal(exam->version, exam->library_version))
         module_read_info(exam, &exam->module, exam->kernel, true);
     driver->is_open = exam->module.licence ? strstr(exam->module.licence, "MIT") != nullptr
@@ -83,26 +86,32 @@ static void add_cuda_need(struct setup *setup)
         need->first_branch = branch;
 }
 
+bool driver_serves(const struct driver_choice *driver, const struct card *card)
+{
+    struct driver_need need = {};
+
+    driver_need_add(&need, card->sm);
+    return driver_need_is_met(&need, driver->branch, driver->is_open);
+}
+
 /* A driver that serves some cards is not given up for an old one, which often only drives a
  * screen, unless the user names that card. */
 static void narrow_to_served(struct setup *setup)
 {
     struct exam *exam = setup->exam;
     bool is_possible = driver_need_can_be_met(&setup->need);
+    bool is_too_new = (setup->need.last_branch && setup->driver.branch > setup->need.last_branch) ||
+                      (setup->driver.is_open && !driver_need_allows_open(&setup->need));
     struct driver_need need = {};
     const struct card *left_out = nullptr;
     AUTO(strlist) served = {};
 
-    if (*setup->wish.gpus || (is_possible && (!setup->need.last_branch ||
-                                              setup->driver.branch <= setup->need.last_branch)))
+    if (*setup->wish.gpus || (is_possible && !is_too_new))
         return;
     FOR_EACH_CARD (card) {
-        struct driver_need own = {};
-
-        driver_need_add(&own, card->sm);
         if (!is_served(setup, card))
             continue;
-        if (!driver_need_is_met(&own, setup->driver.branch, setup->driver.is_open)) {
+        if (!driver_serves(&setup->driver, card)) {
             left_out = card;
             continue;
         }
@@ -113,7 +122,7 @@ static void narrow_to_served(struct setup *setup)
         return;
     plan_note(setup->plan, "The driver does not serve %s, and stays for the other GPUs. %s.",
               left_out->name,
-              is_possible ? "For an older one that serves them all, name each with --gpu ADDRESS"
+              is_possible ? "For one that serves them all, name each with --gpu ADDRESS"
                           : "No driver can serve them all");
     setup->need = need, setup->wish.gpus = joined(exam, &served);
 }
@@ -140,6 +149,7 @@ static bool is_half_installed(struct plan *plan)
 
     for (size_t i = 0; i < added->count && plan_resumes(plan, "driver"); i++)
         if ((strstr(added->items[i], "nvidia") || equal(added->items[i], "cuda-drivers")) &&
+            !after_prefix(added->items[i], PINNING) &&
             (uses_apt(plan) ? json_object_object_get(known, added->items[i]) != nullptr
                             : rpm_has(plan, added->items[i])))
             return true;
@@ -152,7 +162,7 @@ static void make_room(struct setup *setup, unsigned old_branch)
 {
     struct plan *plan = setup->plan;
     enum origin origin;
-    const char *old = installed_driver_packages(plan, &origin);
+    const char *old = installed_driver_packages(setup, &origin);
     const char *wanted =
         say(setup->exam, "this machine needs branch %u of the driver, with the %s module",
             setup->driver.branch, setup->driver.is_open ? "open" : "closed");
@@ -178,6 +188,16 @@ static void make_room(struct setup *setup, unsigned old_branch)
         setup->old_packages = old;
 }
 
+/* A toolkit brings the driver's libraries along, with no module and nothing that builds one. */
+static bool has_only_libraries(struct setup *setup)
+{
+    struct exam *exam = setup->exam;
+
+    return setup->driver.origin == FROM_DISTRIBUTION && uses_apt(setup->plan) && !exam->is_loaded &&
+           !exam->module.path && !has_module_builder(exam) &&
+           !dpkg_name_after(setup->plan, "linux-modules-nvidia-");
+}
+
 void choose_driver(struct setup *setup)
 {
     bool is_installed = read_installed(setup);
@@ -194,6 +214,8 @@ void choose_driver(struct setup *setup)
     bool serves = is_installed && driver_need_is_met(&setup->need, old.branch, old.is_open);
     bool carries_on =
         is_half_installed(setup->plan) && old.origin != FROM_RUNFILE && (serves || !is_installed);
+    if (serves && (carries_on || has_only_libraries(setup)) && complete_own(setup))
+        return;
     if (serves && !carries_on)
         return;
     if (find_offer(setup) && !carries_on)

@@ -1,8 +1,11 @@
 /* The drivers that each distribution can get as packages. */
 #include <limits.h>
 
+#include "setup/packages.h"
 #include "setup/repositories.h"
 #include "setup/setup.h"
+
+constexpr int FIRST_OPEN_BY_DEFAULT = 560; /* of the branches */
 
 #define ANY UINT_MAX
 #define DEBIANS(module) "nvidia-driver# " module " libcuda1 nvidia-smi nvidia-persistenced"
@@ -65,6 +68,26 @@ static bool take_own(struct setup *setup)
             release <= offer->last_release && take_offer(setup, offer))
             return true;
     return false;
+}
+
+/* Ubuntu's packages of one driver end alike, as in "535-server". */
+bool complete_own(struct setup *setup)
+{
+    struct driver_choice old = setup->driver;
+    const char *ending = dpkg_name_after(setup->plan, "libnvidia-compute-");
+
+    if (old.origin != FROM_DISTRIBUTION)
+        return false;
+    if (ending) {
+        bool is_open = old.branch >= FIRST_OPEN_BY_DEFAULT && driver_need_allows_open(&setup->need);
+
+        setup->driver.is_open = is_open;
+        setup->driver.packages =
+            say(setup->exam, "nvidia-driver-%s%s", ending, is_open ? "-open" : "");
+    } else if (!take_own(setup) || setup->driver.branch != old.branch) {
+        setup->driver = old;
+    }
+    return setup->driver.packages;
 }
 
 static bool take_nvidias(struct setup *setup)

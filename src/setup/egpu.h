@@ -6,6 +6,8 @@
 #define EGPU_SETTINGS "/etc/gpubox/egpu.json"
 /* What a boot has chosen lies here, and so is gone at the next. */
 #define DISPLAY_CHOICE "/run/gpubox/egpu-xorg.conf"
+/* For Xorg: the bus, the domain, the device and the function. */
+#define BUS_ID "PCI:%lu@%lu:%lu:%lu"
 
 /* A device on Thunderbolt or USB4. Nothing in sysfs says whether it holds a GPU. */
 struct enclosure {
@@ -30,8 +32,6 @@ struct gpu_user *users_of(struct exam *exam, const struct card *card, bool *sees
 /* The card at `address`, or else the only external one. Null if there is none, which is a refusal
  * if it `must_be`. */
 const struct card *choose_card(struct plan *plan, const char *address, bool must_be);
-/* The names of a card's nodes in /dev/dri. */
-char **drm_nodes_of(struct exam *exam, const char *address);
 /* The entries of an Xorg file, and of the settings, that tell a card. */
 const char *bus_id_of(struct exam *exam, const struct card *card);
 const char *pci_ids_of(struct exam *exam, const struct card *card);
@@ -44,6 +44,8 @@ void plan_eject(struct plan *plan, const char *address);
 json_object *egpu_settings(struct plan *plan);
 /* The card that they name, if it is there; or null. */
 const struct card *find_display_card(struct plan *plan, json_object *settings);
+/* Has the kernel look for screens on the card. It is done at once, and is no part of the plan. */
+void seek_screens(struct plan *plan, const struct card *card);
 /* Gives the display to a card for this boot. Returns why not, or null. */
 const char *plan_display(struct plan *plan, const struct card *card);
 /* Takes that back. */

@@ -4,6 +4,7 @@
 #include "doctor/route.h"
 #include "host/loader_cache.h"
 #include "setup/egpu.h"
+#include "setup/screens.h"
 
 const struct card *choose_card(struct plan *plan, const char *address, bool must_be)
 {
@@ -29,16 +30,6 @@ const struct card *choose_card(struct plan *plan, const char *address, bool must
     return plan->obstacle ? nullptr : chosen;
 }
 
-char **drm_nodes_of(struct exam *exam, const char *address)
-{
-    struct strlist nodes = {};
-
-    FOR_EACH (name, names_in(exam, PCI "/%s/drm", address))
-        if (after_prefix(name, "card") || after_prefix(name, "renderD"))
-            strlist_add(&nodes, name);
-    return pool_keep_list(&exam->report.pool, &nodes);
-}
-
 /* sysfs has DOMAIN:BUS:DEVICE.FUNCTION in hex, and Xorg reads decimal. */
 const char *bus_id_of(struct exam *exam, const struct card *card)
 {
@@ -47,7 +38,7 @@ const char *bus_id_of(struct exam *exam, const struct card *card)
 
     for (size_t i = 0; i < LENGTH(numbers) && parts[i]; i++)
         numbers[i] = strtoul(parts[i], nullptr, 16);
-    return say(exam, "PCI:%lu@%lu:%lu:%lu", numbers[1], numbers[0], numbers[2], numbers[3]);
+    return say(exam, BUS_ID, numbers[1], numbers[0], numbers[2], numbers[3]);
 }
 
 const char *pci_ids_of(struct exam *exam, const struct card *card)

@@ -2,7 +2,9 @@
  * link, and passes over one that leads nowhere. So a boot that chooses nothing, for whatever
  * reason, is a boot on the internal GPU. */
 #include "doctor/route.h"
+#include "setup/command.h"
 #include "setup/egpu.h"
+#include "setup/screens.h"
 
 #define MUTTER_RULE "/run/udev/rules.d/61-gpubox-egpu.rules"
 #define VARIABLES "/run/environment.d/60-gpubox-egpu.conf"
@@ -20,27 +22,17 @@ const struct card *find_display_card(struct plan *plan, json_object *settings)
     return nullptr;
 }
 
-/* Its node for modesetting, such as "card1", or null. */
-static const char *screen_node(struct exam *exam, const char *address)
+/* An output is "unknown" until somebody asks. What fails here shows as a card with no screen. */
+void seek_screens(struct plan *plan, const struct card *card)
 {
-    return line_with(drm_nodes_of(exam, address), "card");
-}
+    struct error ignored;
 
-/* Without modesetting, the kernel knows of no outputs. */
-static size_t count_outputs(struct exam *exam, const struct card *card, size_t *connected)
-{
-    const char *node = screen_node(exam, card->address);
-    const char *folder = say(exam, PCI "/%s/drm/%s", card->address, node ? node : "card");
-    size_t count = 0;
-
-    *connected = 0;
-    FOR_EACH (name, names_in(exam, "%s", folder)) {
-        const char *status =
-            after_prefix(name, "card") ? text_of(exam, "%s/%s/status", folder, name) : nullptr;
-        count += status != nullptr;
-        *connected += status && !equal(status, "disconnected");
-    }
-    return count;
+    if (!plan->sysroot)
+        command_run(plan, "modprobe nvidia-drm", false, &ignored);
+    FOR_EACH (output, outputs_of(&plan->exam, card))
+        if (equal(text_of(&plan->exam, "%s", output), "unknown"))
+            plan_take_step(plan, &(struct step){STEP_SYSFS, .path = output, .value = "detect"},
+                           &ignored);
 }
 
 static void plan_udev(struct plan *plan)
@@ -74,9 +66,10 @@ static void plan_wayland(struct plan *plan, const struct card *card)
 const char *plan_display(struct plan *plan, const struct card *card)
 {
     struct exam *exam = &plan->exam;
-    size_t connected, outputs = count_outputs(exam, card, &connected);
 
-    if (outputs > 0 && connected == 0)
+    if (!*outputs_of(exam, card))
+        return say(exam, "%s has no outputs, or nvidia-drm's modesetting is off", card->name);
+    if (!has_screen(exam, card))
         return say(exam, "no screen is connected to %s", card->name);
     if (xorg_lacks_driver(exam))
         return "Xorg lacks NVIDIA's driver";
@@ -105,8 +98,7 @@ const char *plan_display(struct plan *plan, const struct card *card)
                   "    Option \"AllowEmptyInitialConfiguration\" \"true\"\n"
                   "EndSection\n",
                   bus_id_of(exam, card)));
-    if (outputs > 0)
-        plan_wayland(plan, card);
+    plan_wayland(plan, card);
     return nullptr;
 }
 

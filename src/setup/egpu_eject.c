@@ -75,13 +75,33 @@ static void plan_functions(struct plan *plan, const struct card *card)
                 guard_unused;
 }
 
+/* A disk that lies behind the same port of the processor, perhaps in the enclosure; or null. */
+static const char *disk_beside(struct exam *exam, const struct card *card)
+{
+    char **parts = split(exam, real_path(exam, PCI "/%s", card->address), "/");
+
+    while (*parts && !after_prefix(*parts, "pci"))
+        parts++;
+    FOR_EACH (disk, names_in(exam, "/sys/block"))
+        if (*parts && parts[1] &&
+            has_word(split(exam, real_path(exam, "/sys/block/%s", disk), "/"), parts[1]))
+            return disk;
+    return nullptr;
+}
+
 /* Which enclosure holds a card is known only if there is just one. Another may have a disk. */
 static void plan_withdrawal(struct plan *plan, const struct card *card)
 {
     struct exam *exam = &plan->exam;
     const struct enclosure *own = nullptr;
+    const char *disk = route_of(exam, card).is_external ? disk_beside(exam, card) : nullptr;
     size_t devices = 0, cards = 0;
 
+    if (disk) {
+        plan_note(plan, "The disk %s may hang on the card's cable: unmount it before you unplug.",
+                  disk);
+        return;
+    }
     for (const struct enclosure *device = enclosures_of(exam); device->id; device++)
         if (device->is_authorized)
             own = device, devices++;

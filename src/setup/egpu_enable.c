@@ -50,19 +50,29 @@ static void plan_settings(struct plan *plan, const struct card *card)
     plan_edit(plan, EGPU_SETTINGS, say(exam, "%s\n", json_pretty(settings)));
 }
 
-/* "PCI:60:0:0" and "PCI:60@0:0:0" are the same place. */
+/* Xorg reads [PCI:]BUS[@DOMAIN]:DEVICE[:FUNCTION], and takes zeros in front of a number. */
+static const char *full_bus_id(struct exam *exam, const char *text)
+{
+    char **parts = split(exam, after_prefix(text, "pci:") ? text + strlen("pci:") : text, ":");
+    const char *domain = parts[0] ? strchr(parts[0], '@') : nullptr;
+    unsigned long numbers[3] = {};
+
+    for (size_t i = 0; i < LENGTH(numbers) && parts[i]; i++)
+        numbers[i] = strtoul(parts[i], nullptr, 10);
+    return say(exam, BUS_ID, numbers[0], domain ? strtoul(domain + 1, nullptr, 10) : 0, numbers[1],
+               numbers[2]);
+}
+
 static bool pins_card(struct exam *exam, char *text, const struct card *card)
 {
-    const char *full = lower_case(say(exam, "%s", bus_id_of(exam, card)));
-    const char *at = strstr(full, "@0:");
-    const char *brief = at ? say(exam, "%.*s%s", (int)(at - full), full, at + 2) : full;
     bool has_address = false, allows_external = false;
 
     FOR_EACH (line, split(exam, lower_case(text), "\r\n")) {
         line[strcspn(line, "#")] = '\0';
 
         char **words = split(exam, line, " \t\"");
-        if (equal(words[0], "busid") && (equal(words[1], full) || equal(words[1], brief)))
+        if (equal(words[0], "busid") && words[1] &&
+            equal(full_bus_id(exam, words[1]), bus_id_of(exam, card)))
             return true;
         has_address |= equal(words[0], "busid");
         allows_external |= equal(words[0], "option") && equal(words[1], "allowexternalgpus");

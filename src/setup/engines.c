@@ -28,9 +28,9 @@ static int guard_idle(struct plan *plan, const struct step *, struct error *err)
 
 int guard_engine_packages(struct plan *plan, const struct step *step, struct error *err)
 {
-    return line_with(step->packages, "docker") || line_with(step->packages, "moby")
-               ? guard_idle(plan, step, err)
-               : 0;
+    char **added = split(&plan->exam, joined(&plan->exam, &plan->journal.added), " ");
+
+    return line_with(added, "docker") || line_with(added, "moby") ? guard_idle(plan, step, err) : 0;
 }
 
 static bool find_daemon(struct exam *exam, const char *engine, struct process *daemon)

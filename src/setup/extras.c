@@ -113,7 +113,7 @@ static void plan_toolkit(struct setup *setup, unsigned cuda)
                "lib64");
 }
 
-/* NCCL's packages have one name for all versions of CUDA. */
+/* NCCL's packages have one name for all versions of CUDA, and one for another must not step in. */
 static void plan_nccl(struct plan *plan, const char *cuda)
 {
     struct exam *exam = &plan->exam;
@@ -123,11 +123,14 @@ static void plan_nccl(struct plan *plan, const char *cuda)
         plan_file(plan, "/etc/apt/preferences.d/gpubox-nccl",
                   say(exam,
                       WRITTEN "Package: libnccl2 libnccl-dev\nPin: version *+cuda%s\n"
-                              "Pin-Priority: 990\n",
+                              "Pin-Priority: 990\n\n"
+                              "Package: libnccl2 libnccl-dev\nPin: version *\nPin-Priority: -1\n",
                       cuda));
     plan_install(plan, uses_apt(plan)
                            ? "libnccl2 libnccl-dev"
-                           : say(exam, "libnccl-2.*+cuda%1$s libnccl-devel-2.*+cuda%1$s", cuda));
+                           : say(exam, "libnccl-2.*+cuda%1$s libnccl-devel-2.*+cuda%1$s", cuda))
+        ->advice =
+        "NVIDIA may have no NCCL for that CUDA on this distribution; name another with --cuda";
 }
 
 static void plan_cuda(struct setup *setup)

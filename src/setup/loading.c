@@ -1,6 +1,7 @@
 /* Clears away what keeps the module from its cards: other drivers, settings, and Secure Boot. */
 #include "doctor/modules.h"
 #include "setup/packages.h"
+#include "setup/screens.h"
 #include "setup/setup.h"
 
 #define BLACKLIST "/etc/modprobe.d/gpubox-blacklist.conf"
@@ -25,9 +26,9 @@ bool plan_prime(struct plan *plan)
     return true;
 }
 
-/* Makes a comment of each line that `fits`, in the file of a setting that is "FILE: LINE". Files
- * outside /etc are packages', which would write them again. */
-static bool plan_comments(struct plan *plan, const char *setting, const char *fits)
+/* Makes a comment of a setting that is "FILE: LINE". Files outside /etc are packages', which would
+ * write them again. */
+static bool plan_comment(struct plan *plan, const char *setting)
 {
     struct exam *exam = &plan->exam;
     const char *path = after_prefix(setting, "/etc/") ? *split(exam, setting, ":") : nullptr;
@@ -44,25 +45,30 @@ static bool plan_comments(struct plan *plan, const char *setting, const char *fi
 
         char *line = say(exam, "%.*s", (int)length, text),
              *bare = trim(say(exam, "%s", skip_bom(line)));
-        bool is_meant = *bare != '#' && strstr(bare, fits);
+        bool is_meant = equal(bare, strstr(setting, ": ") + 2);
         buffer_printf(&changed, "%s%s", is_meant ? "# gpubox: " : "", line);
     }
     plan_edit(plan, path, changed.data);
     return true;
 }
 
-/* Only if every device that the line names is NVIDIA's. */
-static bool plan_release(struct plan *plan, const char *holder)
+/* Only if every device that the line names is NVIDIA's, and no card is to stay with the holder. */
+static bool plan_release(struct setup *setup, const char *holder)
 {
-    const char *setting = claim_of(&plan->exam, holder);
+    struct plan *plan = setup->plan;
+    struct exam *exam = setup->exam;
+    const char *setting = claim_of(exam, holder);
     const char *ids = setting ? strstr(setting, "ids=") : nullptr;
 
     if (!ids)
         return false;
-    FOR_EACH (id, split(&plan->exam, *split(&plan->exam, ids + strlen("ids="), " \t"), ",\""))
+    FOR_EACH_CARD (card)
+        if (equal(card->holder, holder) && !is_served(setup, card))
+            return false;
+    FOR_EACH (id, split(exam, *split(exam, ids + strlen("ids="), " \t"), ",\""))
         if (!after_prefix(id, "10de:"))
             return false;
-    return plan_comments(plan, setting, "10de:");
+    return plan_comment(plan, setting);
 }
 
 /* Every free driver that could take a card is named, since the next would step in for the first.
@@ -78,6 +84,20 @@ static void plan_blacklist(struct setup *setup, const char *holder)
                   "blacklist nouveau\n"
                   "blacklist nova_core\n"
                   "blacklist nvidiafb\n");
+}
+
+/* nouveau goes from every card, and so does a driver that is replaced. */
+static void protect_screens(struct setup *setup)
+{
+    struct exam *exam = setup->exam;
+
+    FOR_EACH_CARD (card)
+        if ((free_driver_of(card) || card->gpu) && !driver_serves(&setup->driver, card) &&
+            has_screen(exam, card))
+            plan_refuse(setup->plan,
+                        "%s has a screen, and would be left with no driver; connect the screen to "
+                        "another GPU or unplug it, and run setup again",
+                        card->name);
 }
 
 /* A screen's only driver is not taken away unless NVIDIA's has a module to follow it. */
@@ -98,6 +118,8 @@ void plan_free_cards(struct setup *setup)
     setup->is_held_back |= free_driver || other;
     if (!has_module)
         return;
+    if (free_driver || setup->driver.packages)
+        protect_screens(setup);
     if (free_driver) {
         plan_about(plan, "free-card",
                    "Keep %s from the cards, so that NVIDIA's driver can have them", free_driver);
@@ -106,7 +128,7 @@ void plan_free_cards(struct setup *setup)
     }
     if (other && exam->gpus.count == 0) {
         plan_about(plan, "free-card", "Stop giving the cards to %s", other);
-        changes |= plan_release(plan, other);
+        changes |= plan_release(setup, other);
     }
 
     const char *block =
@@ -114,7 +136,7 @@ void plan_free_cards(struct setup *setup)
     setup->is_held_back |= block && !exam->is_loaded;
     if (block && *block == '/') {
         plan_about(plan, "free-card", "Let the module %s load", module);
-        changes |= plan_prime(plan) || plan_comments(plan, block, strstr(block, ": ") + 2);
+        changes |= plan_prime(plan) || plan_comment(plan, block);
     }
     if (!changes)
         return;
@@ -144,7 +166,12 @@ static bool is_listed_in(struct exam *exam, const char *path)
            memmem(list.data, list.size, certificate.data, certificate.size);
 }
 
-/* shim shows the keys that it trusts, and those that wait for somebody at the console. */
+bool enrolment_waits(struct exam *exam)
+{
+    return is_listed_in(exam, say(exam, SHIM_VARIABLE, "MokNew"));
+}
+
+/* shim shows the keys that it trusts. */
 void plan_enrolment(struct setup *setup)
 {
     struct plan *plan = setup->plan;
@@ -169,14 +196,14 @@ void plan_enrolment(struct setup *setup)
     plan->needs_reboot = true;
     plan_about(plan, "secure-boot", "%s: have the firmware trust the key that signs the module",
                rule);
-    if (!is_listed_in(exam, say(exam, SHIM_VARIABLE, "MokNew"))) {
+    if (!enrolment_waits(exam)) {
         plan_install(plan, program_path(exam, "mokutil") ? "" : "mokutil");
         if (!setup->driver.packages && exam->distribution->family == FEDORA &&
             (plan_signing_key(setup) || plan_resumes(plan, "secure-boot")))
             plan_builds(setup, true);
         if (setup->wish.may_ask) {
             struct step *step = plan_command(plan, "mokutil --import %s", certificate);
-            step->asks = true, step->undo = "mokutil --revoke-import";
+            step->asks = true, step->undo = REVOKE_ENROLMENT;
         } else {
             plan_note(plan,
                       "%s. Before the reboot, run 'sudo mokutil --import %s', which asks you "

@@ -17,6 +17,7 @@ heavy_sources += files(
   'packages.c',
   'plan.c',
   'repositories.c',
+  'screens.c',
   'services.c',
   'setup.c',
   'thunderbolt.c',

@@ -39,6 +39,14 @@ json_object *dpkg_packages(struct plan *plan)
     return all;
 }
 
+const char *dpkg_name_after(struct plan *plan, const char *start)
+{
+    json_object_object_foreach (dpkg_packages(plan), name, package)
+        if (package && after_prefix(name, start) && !strchr(name, ':'))
+            return name + strlen(start);
+    return nullptr;
+}
+
 /* dpkg leaves its updates there when it is stopped, and apt then refuses to start. */
 static void prepare_apt(struct plan *plan, bool needs_lists)
 {
@@ -100,6 +108,18 @@ struct step *plan_install(struct plan *plan, const char *packages)
     return plan_install_all(plan, joined(&plan->exam, &lacking), false);
 }
 
+/* With no record of what is installed, apt sees no conflict with the packages that are to go. */
+struct step *plan_download(struct plan *plan, const char *packages)
+{
+    prepare_apt(plan, true);
+    return plan_command(plan, "%s %s",
+                        uses_apt(plan) ? APT_GET
+                            " -o Dir::State::status=/var/lib/dpkg/none install "
+                            "--download-only --no-install-recommends"
+                                       : "dnf -y install --downloadonly --allowerasing",
+                        packages);
+}
+
 void plan_install_from(struct plan *plan, const char *name, const char *place)
 {
     add(plan, STEP_INSTALL, "install", place, name);
@@ -122,5 +142,6 @@ void plan_retraction(struct plan *plan,
 void plan_reinstall(struct plan *plan)
 {
     if (plan->journal.removed.count > 0)
-        plan_install_all(plan, joined(&plan->exam, &plan->journal.removed), false);
+        plan_install_all(plan, joined(&plan->exam, &plan->journal.removed), false)->advice =
+            "the machine has no driver until it succeeds";
 }

@@ -103,10 +103,17 @@ static const char *resolve(struct plan *plan, const char *path)
     return real ? pool_keep(&plan->exam.report.pool, real) : path;
 }
 
+/* What the steps so far leave at a path. */
 static bool look(struct plan *plan, const char *path, json_object **state)
 {
     struct error err;
 
+    for (size_t i = plan->count; i-- > 0;) {
+        if (plan->steps[i].kind == STEP_FILE && equal(plan->steps[i].path, path)) {
+            *state = plan->steps[i].after;
+            return true;
+        }
+    }
     if (file_state_read(&plan->exam.host, path, state, &err) < 0) {
         plan_refuse(plan, "%s%s", err.text, err.code == EACCES ? "; run it again with sudo" : "");
         return false;
@@ -148,7 +155,9 @@ static struct step *change_own(struct plan *plan, const char *path, const char *
 
     if (!look(plan, path, &now))
         return &plan->unneeded;
-    if (last && now && !file_state_is_same(now, json_object_object_get(last, "after")) &&
+
+    json_object *written = json_object_object_get(last, "after");
+    if (written && now && !file_state_is_same(now, written) &&
         !file_state_is_same(now, json_object_object_get(last, "before"))) {
         plan_note(plan, "%s has been edited since gpubox wrote it, and is left alone.", path);
         return &plan->unneeded;

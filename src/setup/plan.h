@@ -82,7 +82,7 @@ struct step *plan_command(struct plan *plan, const char *format, ...) PRINTF_LIK
 /* Not added if it has run since the boot, unless this topic changes a file. */
 struct step *plan_refresh(struct plan *plan, const char *command);
 
-/* A file's text as it is, "" if there is none, or null after a refusal. */
+/* A file's text after the steps so far, "" if there is none, or null after a refusal. */
 const char *plan_read(struct plan *plan, const char *path);
 /* Whether this command of the present topic has been printed for a sysroot, where that counts as
  * having run it. */

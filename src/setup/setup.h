@@ -5,6 +5,10 @@
 #include "setup/plan.h"
 
 #define EXTRAS "docker cuda-toolkit cudnn nccl openmpi"
+/* With a branch after it, the package that holds NVIDIA's repository for apt to that branch. */
+#define PINNING "nvidia-driver-pinning-"
+/* It drops every key that waits, whoever has asked for it. */
+#define REVOKE_ENROLMENT "mokutil --revoke-import"
 
 struct wish {
     unsigned cuda;      /* 128 for 12.8; 0 for any */
@@ -58,10 +62,13 @@ void plan_namespaces(struct setup *setup);
 void plan_extras(struct setup *setup);
 
 bool is_served(const struct setup *setup, const struct card *card);
+bool driver_serves(const struct driver_choice *driver, const struct card *card);
 bool wants_extra(const struct setup *setup, const char *name);
 bool has_module_builder(struct exam *exam);
 /* Sets `driver` to the best packages that meet `need`, or refuses the plan. */
 bool find_offer(struct setup *setup);
+/* Names the packages that make the distribution's installed driver whole, if it knows them. */
+bool complete_own(struct setup *setup);
 /* Whether Debian's own toolkit serves all that was asked for, so that NVIDIA's is not needed. */
 bool debians_toolkit_serves(struct setup *setup);
 /* Installs what builds modules for the running kernel, the next one and later ones. */
@@ -69,6 +76,8 @@ void plan_toolchain(struct setup *setup);
 void plan_builds(struct setup *setup, bool again);
 /* Makes the key that akmods signs with. Returns whether it is new. */
 bool plan_signing_key(struct setup *setup);
+/* Whether the key that signs the module waits for somebody at the console. */
+bool enrolment_waits(struct exam *exam);
 /* For egpu too. Returns whether prime-select had turned the driver off. */
 bool plan_prime(struct plan *plan);
 void plan_initramfs(struct plan *plan);

@@ -20,11 +20,15 @@ static struct enclosure read_enclosure(struct exam *exam, const char *id)
     const char *uuid = or_empty(text_of(exam, THUNDERBOLT "/%s/unique_id", id));
     long long lanes = number_in(exam, THUNDERBOLT "/%s/rx_lanes", id);
 
-    if (uuid[strspn(uuid, "0123456789abcdefABCDEF-")]) /* it is the device's own word */
+    /* The name and the UUID are the device's own word. */
+    char *name = trim(say(exam, "%s %s", vendor, model));
+    for (char *next = name; (next = strpbrk(next, "\t\n"));)
+        *next = ' ';
+    if (uuid[strspn(uuid, "0123456789abcdefABCDEF-")])
         uuid = "";
     return (struct enclosure){
         id,
-        *model ? trim(say(exam, "%s %s", vendor, model)) : id,
+        *model ? name : id,
         uuid,
         or_empty(text_of(exam, "%s/security", domain)),
         .is_authorized = number_in(exam, THUNDERBOLT "/%s/authorized", id) > 0,

@@ -8,20 +8,32 @@
 #define DRIVERS_PARTS                                                                              \
     "*nvidia* cuda-drivers* libcuda* libnvcuvid* libnvoptix* libxnvctrl* glx-* update-glx"
 
-static bool is_drivers(struct plan *plan, const char *package)
+#define DRIVERS_USERS                                                                              \
+    "*nvidia-container* nvidia-docker* nvidia-cuda-toolkit* nvidia-cuda-dev nvidia-cudnn "         \
+    "libcudart*"
+
+static bool fits_any(struct plan *plan, const char *package, const char *patterns)
 {
-    FOR_EACH (pattern, split(&plan->exam, DRIVERS_PARTS, " "))
+    FOR_EACH (pattern, split(&plan->exam, patterns, " "))
         if (fnmatch(pattern, package, 0) == 0)
             return true;
     return false;
 }
 
+static bool is_drivers(struct plan *plan, const char *package)
+{
+    return fits_any(plan, package, DRIVERS_PARTS) && !fits_any(plan, package, DRIVERS_USERS);
+}
+
+/* rpm knows no pattern for a version, as in "libnccl-2.*". */
 bool rpm_has(struct plan *plan, const char *package)
 {
+    char *command = say(&plan->exam, "rpm -q %s", package);
     struct error ignored;
 
-    return !plan->sysroot &&
-           command_ask(plan, say(&plan->exam, "rpm -q %s", package), nullptr, &ignored);
+    if (strchr(package, '*'))
+        *strrchr(command, '-') = '\0';
+    return !plan->sysroot && command_ask(plan, command, nullptr, &ignored);
 }
 
 struct effect {

@@ -14,12 +14,34 @@ static void undo_commands(struct plan *plan, bool refreshes)
         const char *command = json_get_string(change, "undo");
 
         if (!command || json_get_flag(change, "is_refresh") != refreshes ||
-            strlist_contains(&seen, command))
+            strlist_contains(&seen, command) ||
+            (equal(command, REVOKE_ENROLMENT) && !enrolment_waits(&plan->exam)))
             continue;
         strlist_add(&seen, command);
         plan_command(plan, "%s", command)->may_fail =
             !equal(command, plan->exam.distribution->rebuild_initramfs);
     }
+}
+
+/* The journal has the only copy of a file that gpubox removed. */
+static void keep_beside(struct plan *plan, const char *path, json_object *state)
+{
+    const char *place;
+    json_object *now = nullptr;
+    struct error err;
+    unsigned number = 0;
+
+    do {
+        place = say(&plan->exam, "%s.gpubox-%u", path, ++number);
+        if (file_state_read(&plan->exam.host, place, &now, &err) < 0) {
+            plan_refuse(plan, "%s", err.text);
+            return;
+        }
+    } while (plan_keep(plan, now) && !file_state_is_same(now, state));
+
+    struct step *step = plan_add(plan, STEP_FILE);
+    step->path = place, step->after = state;
+    plan_note(plan, "There is a new %s, so the one that gpubox set aside becomes %s.", path, place);
 }
 
 /* `states` has what the steps so far leave at each path. */
@@ -42,7 +64,10 @@ static void undo_file(struct plan *plan, json_object *change, json_object *state
     if (file_state_is_same(now, before))
         return;
     if (json_object_object_get_ex(change, "after", &after) && !file_state_is_same(now, after)) {
-        plan_note(plan, "%s has been edited since gpubox changed it, and is left alone.", path);
+        if (before && !after)
+            keep_beside(plan, path, before);
+        else
+            plan_note(plan, "%s has been edited since gpubox changed it, and is left alone.", path);
         return;
     }
 
@@ -55,9 +80,12 @@ void plan_undo(struct plan *plan, bool restarts_engines)
 {
     autojson json_object *states = json_object_new_object();
     AUTO(strlist) topics = {};
+    struct error err;
 
     plan->is_undo = true;
     strlist_clear(&plan->journal.done);
+    if (!restarts_engines && guard_engine_packages(plan, nullptr, &err) < 0)
+        plan_refuse(plan, "this would remove Docker, and %s", err.text);
     plan_about(plan, "commands", "Stop what gpubox started");
     undo_commands(plan, false);
     plan_about(plan, "files", "Put back the files that gpubox changed");
