@@ -205,6 +205,7 @@ def vendor(make_debian, namespaces):
     add_package(own, "dkms", files={"usr/sbin/dkms": "#!/bin/sh\n", **settings})
     add_package(own, "nvidia-cuda-dev", Depends="libcuda1 (<< 540)")
     add_driver(own, "535.261.03")
+    add_package(own, "linux-modules-nvidia-535")
 
     entry = f"deb [trusted=yes] https://{VENDOR}/{path}/ /\n"
     source = "etc/apt/sources.list.d/cuda.list"
@@ -231,7 +232,7 @@ def vendor(make_debian, namespaces):
     serve = [*debian.prefix, sys.executable, "-c", SERVER]
     with subprocess.Popen(serve, cwd=web, stdout=subprocess.PIPE) as server:
         server.stdout.readline()
-        debian.sh("apt-get update && apt-get install -y libcuda1")
+        debian.sh("apt-get update && apt-get install -y libcuda1 linux-modules-nvidia-535")
         yield debian
         server.kill()
 

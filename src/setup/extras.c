@@ -128,7 +128,7 @@ static void plan_nccl(struct plan *plan, const char *cuda)
                       cuda));
     plan_install(plan, uses_apt(plan)
                            ? "libnccl2 libnccl-dev"
-                           : say(exam, "libnccl-2.*+cuda%1$s libnccl-devel-2.*+cuda%1$s", cuda))
+                           : say(exam, "libnccl-2.*-*+cuda%1$s libnccl-devel-2.*-*+cuda%1$s", cuda))
         ->advice =
         "NVIDIA may have no NCCL for that CUDA on this distribution; name another with --cuda";
 }

@@ -25,14 +25,16 @@ static bool is_drivers(struct plan *plan, const char *package)
     return fits_any(plan, package, DRIVERS_PARTS) && !fits_any(plan, package, DRIVERS_USERS);
 }
 
-/* rpm knows no pattern for a version, as in "libnccl-2.*". */
+/* rpm knows no pattern for a version, as in "libnccl-2.*-1". */
 bool rpm_has(struct plan *plan, const char *package)
 {
     char *command = say(&plan->exam, "rpm -q %s", package);
     struct error ignored;
 
-    if (strchr(package, '*'))
+    if (strchr(command, '*')) {
+        *strchr(command, '*') = '\0';
         *strrchr(command, '-') = '\0';
+    }
     return !plan->sysroot && command_ask(plan, command, nullptr, &ignored);
 }
 
