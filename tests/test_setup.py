@@ -227,6 +227,12 @@ def test_a_desktop_gets_the_desktops_driver_and_lasting_headers(box):
     assert "install nvidia-driver-580-open\n" in plan
 
 
+def test_kepler_on_a_desktop_gets_the_package_that_is_still_470(box):
+    site = site_of(box, devices=[K80]).bare().programs_at("usr/bin/Xorg")
+    site.put({"etc/os-release": 'ID=ubuntu\nVERSION_ID="22.04"\n'})
+    assert "install nvidia-driver-470-server\n" in plan_of(box, site)
+
+
 def test_it_says_when_no_driver_can_serve(box):
     site = SITES["pascal-beside-blackwell"](box.home / "machine")
     assert_in_order(refusal_of(box, site), "no driver can serve", "Pascal", "Blackwell", "--gpu")

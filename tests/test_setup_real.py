@@ -12,7 +12,7 @@ from support.box import make_public_directory, remove_directory
 from support.debian import Debian
 from support.hosts import TRIPLET
 from support.machines import KERNEL, P40
-from support.sites import RTX_4090, Laptop, Site, snapshot
+from support.sites import K80, RTX_4090, Laptop, Site, snapshot
 
 pytestmark = pytest.mark.frameworks
 
@@ -276,3 +276,15 @@ def test_apt_keeps_the_two_sources_apart(vendor):
     vendor.sh("dpkg --purge dkms")
     assert vendor.sh(f"{version} libcuda1") == "535.261.03"
     assert (vendor.packages(), settings_of(vendor)) == (packages, settings)
+
+
+def test_a_name_that_leads_to_a_branch_too_new_is_not_installed(vendor):
+    own = vendor.root / "srv/own"
+    add_package(own, "compilers", Provides=", ".join(f"gcc-{n}" for n in range(4, 20)))
+    add_package(own, "libnvidia-compute-535-server")
+    add_package(own, "nvidia-driver-470-server", Depends="libnvidia-compute-535-server")
+    vendor.sh("dpkg --purge libcuda1; printf 'ID=ubuntu\\nVERSION_ID=22.04\\n' >/etc/os-release")
+    (device,) = vendor.facts.glob("sys/devices/*/*/*/device")
+    device.write_text(hex(K80))
+    assert "need branch 470 or earlier" in vendor.sh("gpubox setup --apply --yes", status=1)
+    assert "libnvidia-compute-535-server installed" not in vendor.packages()

@@ -147,8 +147,10 @@ void plan_driver(struct setup *setup)
                "Install driver %u with the %s module from %s, for %s GPUs and CUDA up to %s",
                driver->branch, driver->is_open ? "open" : "closed", describe_source(setup),
                describe_cards(setup), cuda);
-    plan_install_all(plan, driver->packages, setup->has_desktop)->advice =
-        "do not reboot before it succeeds or has been undone";
+
+    struct step *step = plan_install_all(plan, driver->packages, setup->has_desktop);
+    step->advice = "do not reboot before it succeeds or has been undone";
+    step->last_branch = setup->need.last_branch;
     plan_builds(setup, false);
     setup->is_held_back |= setup->exam->is_loaded;
 }

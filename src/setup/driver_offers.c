@@ -27,7 +27,8 @@ static const struct offer {
      "nvidia-tesla-470-smi libnvidia-tesla-470-cfg1 nvidia-persistenced"},
     {DEBIAN, 13, 13, 550, DEBIANS("nvidia-open-kernel-dkms"), DEBIANS("nvidia-kernel-dkms")},
     {UBUNTU, 2204, ANY, 580, "nvidia-driver-580#-open", "nvidia-driver-580#"},
-    {UBUNTU, 2204, 2204, 470, nullptr, "nvidia-driver-470#"},
+    /* nvidia-driver-470 leads to a later branch, which ignores Kepler. */
+    {UBUNTU, 2204, 2204, 470, nullptr, "nvidia-driver-470-server"},
     {FEDORA, 41, 43, 580, FUSIONS(""), FUSIONS("")},
     {FEDORA, 44, 99, 595, FUSIONS(""), nullptr, true},
     {FEDORA, 44, 99, 580, nullptr, FUSIONS("-580xx")},
@@ -74,7 +75,8 @@ static bool take_own(struct setup *setup)
 bool complete_own(struct setup *setup)
 {
     struct driver_choice old = setup->driver;
-    const char *ending = dpkg_name_after(setup->plan, "libnvidia-compute-");
+    const char *ending =
+        dpkg_name_after(setup->plan, say(setup->exam, "libnvidia-compute-%u", old.branch));
 
     if (old.origin != FROM_DISTRIBUTION)
         return false;
@@ -83,7 +85,7 @@ bool complete_own(struct setup *setup)
 
         setup->driver.is_open = is_open;
         setup->driver.packages =
-            say(setup->exam, "nvidia-driver-%s%s", ending, is_open ? "-open" : "");
+            say(setup->exam, "nvidia-driver-%u%s%s", old.branch, ending, is_open ? "-open" : "");
     } else if (!take_own(setup) || setup->driver.branch != old.branch) {
         setup->driver = old;
     }

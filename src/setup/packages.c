@@ -64,6 +64,16 @@ static void prepare_apt(struct plan *plan, bool needs_lists)
     update->may_fail = plan->has_package_lists = true;
 }
 
+/* Without the version of "NAME=1.2-*", or the pattern of "NAME-2.*-1", which rpm does not know. */
+static char *name_of(struct plan *plan, const char *word)
+{
+    char *name = say(&plan->exam, "%.*s", (int)strcspn(word, "=*"), word);
+
+    if (word[strlen(name)] == '*' && strchr(name, '-'))
+        *strrchr(name, '-') = '\0';
+    return name;
+}
+
 static struct step *add(struct plan *plan, enum step_kind kind, const char *action,
                         const char *words, const char *names)
 {
@@ -81,6 +91,8 @@ static struct step *add(struct plan *plan, enum step_kind kind, const char *acti
 
     struct step *step = plan_add(plan, kind);
     step->command = command, step->packages = split(&plan->exam, names, " ");
+    for (char **word = step->packages; *word; word++)
+        *word = name_of(plan, *word);
     return step;
 }
 
@@ -98,7 +110,7 @@ struct step *plan_install(struct plan *plan, const char *packages)
     AUTO(strlist) lacking = {};
 
     FOR_EACH (word, split(&plan->exam, packages, " ")) {
-        const char *name = *split(&plan->exam, word, "=");
+        const char *name = name_of(plan, word);
 
         if (!strlist_contains(&plan->coming, word) &&
             !(uses_apt(plan) ? json_get_flag(json_object_object_get(known, name), "is_whole")

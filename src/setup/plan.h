@@ -26,10 +26,11 @@ struct step {
     /* Words with spaces between them; no shell sees them. `undo` may be null. */
     const char *command, *undo;
     char **packages;
-    const char *advice; /* for when it fails, or null */
-    bool is_refresh;    /* it makes changed files take effect, and so runs after an undo too */
-    bool is_secret;     /* its text is not shown */
-    bool asks;          /* it reads the terminal */
+    unsigned last_branch; /* of the driver that they may bring; 0 for any */
+    const char *advice;   /* for when it fails, or null */
+    bool is_refresh;      /* it makes changed files take effect, and so runs after an undo too */
+    bool is_secret;       /* its text is not shown */
+    bool asks;            /* it reads the terminal */
     bool may_fail;
     bool is_final; /* it is tried even after a failure */
     /* Unless null, the last look at the host before the step, which can forbid it. */

@@ -25,17 +25,12 @@ static bool is_drivers(struct plan *plan, const char *package)
     return fits_any(plan, package, DRIVERS_PARTS) && !fits_any(plan, package, DRIVERS_USERS);
 }
 
-/* rpm knows no pattern for a version, as in "libnccl-2.*-1". */
 bool rpm_has(struct plan *plan, const char *package)
 {
-    char *command = say(&plan->exam, "rpm -q %s", package);
     struct error ignored;
 
-    if (strchr(command, '*')) {
-        *strchr(command, '*') = '\0';
-        *strrchr(command, '-') = '\0';
-    }
-    return !plan->sysroot && command_ask(plan, command, nullptr, &ignored);
+    return !plan->sysroot &&
+           command_ask(plan, say(&plan->exam, "rpm -q %s", package), nullptr, &ignored);
 }
 
 struct effect {
@@ -86,13 +81,29 @@ static int ask_dnf(struct plan *plan, const char *packages, struct effect *effec
     return lines ? 0 : -1;
 }
 
+/* When Ubuntu gives up a branch, it lets the old names lead to a later one. */
+static int check_branch(const struct step *step, const struct strlist *adds, struct error *err)
+{
+    for (size_t i = 0; i < adds->count && step->last_branch; i++) {
+        const char *branch = after_prefix(adds->items[i], "libnvidia-compute-");
+
+        if (branch && strtoul(branch, nullptr, 10) > step->last_branch)
+            return fail(err, ENOTSUP,
+                        "the archive would install %s instead, and these GPUs need branch %u or "
+                        "earlier",
+                        adds->items[i], step->last_branch);
+    }
+    return 0;
+}
+
 int transaction_record(struct plan *plan, const struct step *step, struct error *err)
 {
     struct journal *journal = &plan->journal;
     bool is_asked = uses_apt(plan) && !plan->sysroot, removes = step->kind == STEP_REMOVE;
     AUTO(effect) effect = {};
 
-    if (is_asked && ask_apt(plan, step->command, &effect, err) < 0)
+    if (is_asked && (ask_apt(plan, step->command, &effect, err) < 0 ||
+                     check_branch(step, &effect.adds, err) < 0))
         return -1;
     FOR_EACH (name, step->packages) {
         if (is_asked || (!removes && rpm_has(plan, name)))

@@ -10,7 +10,7 @@
 bool rpm_has(struct plan *plan, const char *package);
 
 /* Notes in the journal the packages that a step will add and remove. Fails if it would remove one
- * that is no part of NVIDIA's driver. */
+ * that is no part of NVIDIA's driver, or add a branch past the step's last. */
 int transaction_record(struct plan *plan, const struct step *step, struct error *err);
 /* Takes a STEP_RETRACT. */
 int transaction_retract(struct plan *plan, const struct step *step, struct error *err);
