@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 # The distribution's Python, which has the distribution's pytest and which every user can run.
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -B -m pytest -q -n 4 $(PYTEST_ARGS)
+SETUP = compiler=$$(scripts/find-compiler) && CC="$$compiler" meson setup
 
 .PHONY: all hello test test-full test-frameworks lint format bench bundle deb install uninstall clean
 
@@ -11,14 +12,14 @@ all: build/build.ninja
 	@ninja -C build
 
 build/build.ninja:
-	meson setup build
+	$(SETUP) build
 
 build/sanitize/build.ninja: | build/build.ninja
-	meson setup build/sanitize -Dwerror=true -Db_sanitize=address,undefined \
+	$(SETUP) build/sanitize -Dwerror=true -Db_sanitize=address,undefined \
 		-Dc_args=-fno-sanitize-recover=all
 
 build/threads/build.ninja: | build/build.ninja
-	meson setup build/threads -Db_sanitize=thread
+	$(SETUP) build/threads -Db_sanitize=thread
 
 hello:
 	@scripts/install-packages build

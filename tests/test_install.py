@@ -103,6 +103,7 @@ def test_the_debian_packages_in_a_bare_root(box, scratch, namespaces):
     call(
         "mmdebstrap",
         "--variant=apt",
+        "--include=mount",
         *(f"--include={path}" for path in packages),
         "--hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount",
         release,
