@@ -226,3 +226,11 @@ def test_compatible_tags_newest_first(box, registry, front, repository, scratch)
     listed = box.json("--sysroot", scratch / "host", "tags", "--compatible", "--json", name)
     assert [entry["cuda"] for entry in listed] == ["13.0", "12.8", "12.2", "11.8", "9.0"]
     assert "404" in box("tags", f"{name}-absent", status=1).stderr
+
+
+def test_tags_go_by_the_release_that_an_ngc_image_holds(box, registry, repository):
+    for tag, release in [("23.08", "12.2.1.020"), ("25.08", "13.0.0.044")]:
+        env = ["NVIDIA_REQUIRE_CUDA=cuda>=9.0", f"CUDA_VERSION={release}"]
+        registry.push(Image(Layer().file(tag), Env=env), f"{repository}:{tag}")
+    listed = box.json("tags", "--driver=535", "--json", f"{registry.host}/{repository}")
+    assert [(entry["tag"], entry["cuda"]) for entry in listed] == [("23.08", "12.2")]

@@ -19,18 +19,31 @@ static void read_variables(const struct tag *tag, struct strlist *env)
     env_put(env, "NVIDIA_DISABLE_REQUIRE");
 }
 
-/* The CUDA release that an image declares, 124 for 12.4; or 0. */
+/* 124 for text that begins with 12.4; or 0. */
+static unsigned leading_release(const char *text)
+{
+    autofree char *version = text ? xstrndup(text, strspn(text, "0123456789.")) : nullptr;
+
+    return cuda_number(version);
+}
+
+static unsigned required_cuda(const struct strlist *env)
+{
+    const char *requirement = env_get(env, REQUIREMENT);
+    const char *term = requirement ? strstr(requirement, "cuda>=") : nullptr;
+
+    return leading_release(term ? term + strlen("cuda>=") : nullptr);
+}
+
+/* NGC's images require cuda>=9.0 whichever release they hold, so CUDA_VERSION counts too. */
 static unsigned declared_cuda(const struct tag *tag)
 {
     AUTO(strlist) env = {};
 
     read_variables(tag, &env);
 
-    const char *requirement = env_get(&env, REQUIREMENT);
-    const char *term = requirement ? strstr(requirement, "cuda>=") : nullptr;
-    const char *text = term ? term + strlen("cuda>=") : env_get(&env, "CUDA_VERSION");
-    autofree char *version = text ? xstrndup(text, strspn(text, "0123456789.")) : nullptr;
-    return cuda_number(version);
+    unsigned required = required_cuda(&env), held = leading_release(env_get(&env, "CUDA_VERSION"));
+    return held > required ? held : required;
 }
 
 /* Those alternatives rest on forward compatibility, which an unknown GPU may well lack. */
@@ -57,6 +70,9 @@ static bool suits(struct judged *judged, const struct tag *tag)
     read_variables(tag, &env);
     if (judged->choice.count == 0 || judged->machine.gpus.items[0].brand < 0)
         drop_brands(&env);
+    if (declared_cuda(tag) > required_cuda(&env))
+        strlist_adopt(&env,
+                      xasprintf(REQUIREMENT "_HELD=cuda>=%s", cuda_label(declared_cuda(tag)).text));
     return check_requirements(&judged->machine, &judged->choice, &env, &ignored) == 0;
 }
 
