@@ -317,3 +317,111 @@ def test_a_killed_build_leaves_no_step_and_no_mount(any_box, holder):
     wait_until(lambda: not is_alive(marker), "the step has ended")
     assert str(box.store) not in holder.sh("cat /proc/mounts")
     build(box, "FROM test\nRUN true")
+
+
+def test_the_cache_sees_the_arguments_of_settings_and_keeps_no_label(builder):
+    builder.write("context/a", "a")
+    text = """FROM test AS first
+        ARG V={default}
+        ENV E=$V
+        FROM first
+        ARG N
+        LABEL l=$N
+        WORKDIR /w$N
+        EXPOSE 8$N
+        VOLUME ["/v$N"]
+        USER $N"""
+    for default, n, options in [(1, 1, ["--label=x=$y"]), (1, 1, []), (1, 2, []), (2, 2, [])]:
+        build(builder, text.format(default=default), f"--build-arg=N={n}", *options)
+        config = saved(builder, "built")[0]["config"]
+        assert config["Labels"] == {"l": str(n), **({"x": "$y"} if options else {})}
+        assert config["Env"][-1] == f"E={default}" and config["User"] == str(n)
+        assert (config["WorkingDir"], list(config["Volumes"])) == (f"/w{n}", [f"/v{n}"])
+        assert list(config["ExposedPorts"]) == [f"8{n}/tcp"]
+    for n in [5, 6]:
+        build(builder, "FROM test\nARG N\nCOPY --chown=$N a /", f"--build-arg=N={n}")
+        assert last_layer(builder, "built")["a"].uid == n
+
+
+def test_a_mounted_context_lacks_what_is_ignored_and_comes_to_no_harm(any_box, holder):
+    box = prepare(any_box, holder)
+    for name in ["in/a", "in/.env"]:
+        box.write(f"context/{name}", "kept")
+    text = """FROM test
+        RUN --mount=type=bind,source=in,target=/m,rw ls -A /m > /seen; rm /m/a; touch /m/new
+        FROM test
+        COPY --from=0 /seen /
+        USER app
+        RUN --mount=target=/m grep kept /m/in/a"""
+    for ignored, seen in [("", [".env", "a"]), ("**/.env", ["a"])]:
+        box.write("context/.dockerignore", ignored)
+        build(box, text)
+        assert box.sh("cat /seen", image="built").split() == seen
+        assert sorted(os.listdir(box.home / "context/in")) == [".env", "a"]
+
+
+def test_what_a_step_writes_into_a_volume_stays(builder):
+    builder.load(shell_image(Layer().dir("old"), Volumes={"/old": {}}), "base")
+    text = """FROM base
+        ENV D=/new
+        VOLUME $D /other
+        VOLUME ["/a b"]
+        RUN mkdir -p $D; echo 1 > /old/f; echo 2 > $D/f"""
+    build(builder, text)
+    build(builder, "FROM built\nRUN cat /old/f /new/f > /new/both", name="child")
+    assert builder.sh("cat /new/both", image="child") == "1\n2\n"
+    config = saved(builder, "child")[0]["config"]
+    assert set(config["Volumes"]) == {"/old", "/new", "/other", "/a b"} and not config["Labels"]
+
+
+def test_heredocs_and_copy_link(builder):
+    builder.write("context/a", "linked\n")
+    text = r"""FROM test AS first
+RUN cat << EOF > /out
+8
+EOF
+FROM first
+ARG WORD=word
+RUN --mount=type=tmpfs,target=/t <<EOF
+# it's a comment
+printf '%s\n' "$WORD" \
+    two >> /out
+EOF
+COPY --link --chmod=600 a /a
+RUN cat /a - <<-'END' >> /out
+	from os import $path \n
+	END
+"""
+    build(builder, text.replace("\n", "\r\n"))
+    said = ["8", "word", "two", "linked", r"from os import $path \n"]
+    assert builder.sh("cat /out", image="built").splitlines() == said
+
+
+def test_a_heredoc_that_buildah_cannot_read_is_named(builder):
+    version = subprocess.check_output(["buildah", "--version"], text=True).split()[2]
+    if [int(part) for part in version.split(".")[:2]] >= [1, 33]:
+        pytest.skip("this Buildah reads heredocs")
+    for lines in ["COPY <<EOF /a\ntext\nEOF", "RUN <<EOF\n#!/bin/awk -f\nEOF"]:
+        error = build(builder, f"FROM test\n{lines}", status=1).stderr
+        assert "Dockerfile:2: this heredoc needs Buildah 1.33" in error
+    build(
+        builder, "FROM test\nRUN test $(( 1 << 3 )) = $((1 <<3))\nFROM test\nCOPY --from=0 /etc /"
+    )
+
+
+def test_a_build_holds_its_free_gpu_and_shows_no_argument_of_the_environment(builder, scratch):
+    Host(scratch / "host").install_mocks()
+    builder.env["GPUBOX_SYSROOT"] = str(scratch / "host")
+    token = uuid.uuid4().hex
+    builder.write("context/Dockerfile", "FROM test\nARG T\nRUN ls /dev/nvidia0; echo $T; sleep 99")
+    options = ["--gpus=free,capabilities=compute", "--build-arg=T", "context"]
+    with builder.start("build", *options, env={"T": token}) as process:
+        while (line := process.stderr.readline()) != "/dev/nvidia0\n":
+            assert line
+        assert process.stderr.readline() == f"{token}\n"
+        is_listed = is_alive(token)
+        with builder.start("run", "--rm", "--network=none", "--gpus=free", "test", "true") as other:
+            status = other.wait(30)
+        process.terminate()
+    assert (is_listed, status) == (False, 125)
+    builder.sh("true", "--gpus=free")

@@ -151,3 +151,41 @@ def test_a_running_container_and_what_cannot_be_a_layer(shell):
     wait_until(lambda: shell.contents() == contents, "the draft is gone")
     assert shell.sh("cat /a", image="made") == "1\n"
     assert "no container absent" in shell("commit", "absent", status=1).stderr
+
+
+def test_a_new_entrypoint_does_not_get_the_old_command(box):
+    box.load(shell_image(Cmd=["bash"]))
+    work(box, "true")
+    for changes, command in [
+        (['ENTRYPOINT ["serve"]'], None),
+        (['CMD ["bash"]', 'ENTRYPOINT ["serve"]'], ["bash"]),
+        (["ENTRYPOINT []"], ["bash"]),
+    ]:
+        box("commit", *(f"--change={text}" for text in changes), "work", "made")
+        assert saved(box, "made")[0]["config"].get("Cmd") == command
+
+
+def test_a_shared_image_takes_a_copy_of_ones_own(root_box, box):
+    image = shell_image(PEOPLE)
+    root_box.load(image)
+    root_box("share", "test")
+    work(box, "echo 1 > /home/app/a")
+    for command in [("commit", "work", "made"), ("push", "test", "localhost:9/test")]:
+        assert "pull a copy of your own" in box(*command, status=1).stderr
+    box.load(image)
+    box("commit", "work", "made")
+    assert set(last_layer(box, "made")) == {"home", "home/app", "home/app/a"}
+
+
+def test_a_container_that_started_again_with_another_driver(box, scratch):
+    box.load(shell_image(loader_layer(), Layer().dir("tmp"), Env=["PATH=/bin:/sbin"]))
+    script = "ldconfig; find /.gpubox /etc /tmp /usr -xdev -exec touch -h {} + 2>&- || true"
+    for version in ["535.104.05", "580.65.06"]:
+        Host(scratch / version, version=version).install_mocks()
+    box.env["GPUBOX_SYSROOT"] = str(scratch / "535.104.05")
+    work(box, script, "-e", "NVIDIA_DRIVER_CAPABILITIES=all")
+    box.env["GPUBOX_SYSROOT"] = str(scratch / "580.65.06")
+    box("start", "--attach", "--gpus=1", "work")
+    box("commit", "work", "made")
+    assert set(flattened(box, "made")) - set(flattened(box, "test")) == {"etc/ld.so.cache"}
+    assert "nvidia" not in box.sh("ldconfig -p", "--gpus=none", image="made")

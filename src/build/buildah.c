@@ -166,6 +166,9 @@ static int furnish(struct buildah *buildah, const struct store *store, struct er
     if (draft_begin(store, workshop, err) < 0 ||
         file_write(workshop->dir, "policy.json", policy, strlen(policy), 0600, err) < 0 ||
         file_write(workshop->dir, "storage.conf", storage, strlen(storage), 0600, err) < 0 ||
+        /* conda-forge's has none, and looks for one even though steps get no network of their own.
+         */
+        file_write(workshop->dir, "netavark", "", 0, 0700, err) < 0 ||
         make_directories(workshop->dir, "run", 0700, err) < 0)
         return -1;
     buildah->folder = path_join(store->path, workshop->path.text);
@@ -175,6 +178,7 @@ static int furnish(struct buildah *buildah, const struct store *store, struct er
     strlist_adopt(settings, xasprintf("XDG_RUNTIME_DIR=%s/run", buildah->folder));
     strlist_adopt(settings, xasprintf("TMPDIR=%s/" CACHE "/tmp", store->path));
     strlist_adopt(settings, xasprintf("CONTAINERS_STORAGE_CONF=%s/storage.conf", buildah->folder));
+    strlist_adopt(settings, xasprintf("CONTAINERS_HELPER_BINARY_DIR=%s", buildah->folder));
     return 0;
 }
 

@@ -20,28 +20,13 @@ static json_object *member(const struct change *change)
     return json_member(change->settings, change->key, json_type_object);
 }
 
-/* False unless the text is a JSON array of strings. */
-static bool read_array(const char *text, struct strlist *words)
-{
-    struct error ignored;
-    autojson json_object *array = json_parse(text, strlen(text), "", &ignored);
-
-    for (size_t i = 0; i < json_length(array); i++) {
-        json_object *word = json_object_array_get_idx(array, i);
-        if (!json_object_is_type(word, json_type_string))
-            return strlist_clear(words), false;
-        strlist_add(words, json_object_get_string(word));
-    }
-    return json_object_is_type(array, json_type_array);
-}
-
 /* Each returns false if its arguments are not valid. */
 
 static bool set_command(struct change *change)
 {
     AUTO(strlist) words = {};
 
-    if (!read_array(change->lexer.rest, &words)) {
+    if (!read_word_array(change->lexer.rest, &words)) {
         json_get_strings(change->settings, "Shell", &words);
         if (words.count == 0)
             strlist_split(&words, "/bin/sh -c", " ");
@@ -64,15 +49,24 @@ static bool set_variables(struct change *change)
     return is_valid;
 }
 
+void add_labels(json_object *settings, const struct strlist *pairs)
+{
+    for (size_t i = 0; i < pairs->count; i++) {
+        autofree char *name = xstrdup(pairs->items[i]);
+        char *value = name;
+
+        strsep(&value, "=");
+        json_set_string(json_member(settings, "Labels", json_type_object), name,
+                        value ? value : "");
+    }
+}
+
 static bool set_labels(struct change *change)
 {
     AUTO(strlist) pairs = {};
     bool is_valid = lexer_pairs(&change->lexer, &pairs);
 
-    for (size_t i = 0; i < pairs.count; i++) {
-        char *value = pairs.items[i], *name = strsep(&value, "=");
-        json_set_string(member(change), name, value);
-    }
+    add_labels(change->settings, &pairs);
     return is_valid;
 }
 
@@ -106,7 +100,7 @@ static bool add_volumes(struct change *change)
 {
     AUTO(strlist) paths = {};
 
-    if (!read_array(change->lexer.rest, &paths))
+    if (!read_word_array(change->lexer.rest, &paths))
         for (char *word; (word = lexer_word(&change->lexer));)
             strlist_adopt(&paths, word);
     for (size_t i = 0; i < paths.count; i++)

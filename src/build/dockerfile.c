@@ -56,6 +56,8 @@ static void read_arg(struct parser *parser)
 
         if (!value)
             value = preset || is_global ? preset : env_get(&parser->globals, name);
+        if (value)
+            strlist_adopt(&parser->file->values, xasprintf("%s=%s", name, value));
         if (value && (is_global || !env_get(&last_stage(parser->file)->env, name)))
             env_set(is_global ? &parser->globals : &parser->locals, name, value);
     }
@@ -309,6 +311,8 @@ void dockerfile_clear(struct dockerfile *file)
         free(file->stages[i].other_owner);
         strlist_clear(&file->stages[i].env);
     }
+    strlist_clear(&file->values);
+    strlist_clear(&file->copies);
     free(file->sources);
     free(file->stages);
     *file = (struct dockerfile){};

@@ -7,6 +7,8 @@
 #include "store/platform.h"
 
 #define NO_STAGE SIZE_MAX
+/* The name of a stage for one of a file's `copies`, by its index. */
+#define COPY_STAGE "gpubox-context-%zu"
 
 /* A FROM, a COPY --from or a RUN --mount=from. */
 struct source {
@@ -38,6 +40,8 @@ struct dockerfile {
     size_t source_count;
     struct stage *stages;
     size_t stage_count, target;
+    struct strlist values; /* NAME=VALUE, each that an ARG takes */
+    struct strlist copies; /* COPY instructions, each for a stage of its own before the others */
 };
 
 struct dockerfile_wish {

@@ -7,7 +7,7 @@ static void format_source(const struct dockerfile *file, const struct source *so
                           struct buffer *out)
 {
     const char *name = source->stage == NO_STAGE ? nullptr : file->stages[source->stage].name;
-    size_t number = 0;
+    size_t number = file->copies.count;
 
     if (source->alias) {
         buffer_printf(out, "%s", source->alias);
@@ -40,6 +40,12 @@ static void format_instruction(const struct dockerfile *file, size_t index, size
     buffer_printf(out, "%s\n%s", instruction->arguments + done, instruction->heredocs);
 }
 
+static void format_copies(const struct dockerfile *file, struct buffer *out)
+{
+    for (size_t i = 0; i < file->copies.count; i++)
+        buffer_printf(out, "FROM scratch AS " COPY_STAGE "\n%s\n", i, file->copies.items[i]);
+}
+
 void dockerfile_format(const struct dockerfile *file, struct buffer *out)
 {
     size_t stages = 0, source = 0, counted = out->size;
@@ -48,7 +54,10 @@ void dockerfile_format(const struct dockerfile *file, struct buffer *out)
     if (file->instructions.escape != '\\')
         buffer_printf(out, "# escape=%c\n", file->instructions.escape);
     for (size_t i = 0; i < file->instructions.count; i++) {
-        stages += equal(file->instructions.items[i].keyword, "from");
+        bool is_from = equal(file->instructions.items[i].keyword, "from");
+
+        if (is_from && stages++ == 0)
+            format_copies(file, out);
         if (stages > 0 && !file->stages[stages - 1].is_needed)
             continue;
         for (; counted < out->size; counted++)

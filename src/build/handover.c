@@ -7,7 +7,9 @@
 #include "base/file.h"
 #include "base/remove.h"
 #include "base/text.h"
+#include "build/changes.h"
 #include "build/owners.h"
+#include "build/volumes.h"
 #include "layer/layer.h"
 #include "stream/decompress.h"
 #include "stream/digest.h"
@@ -100,8 +102,10 @@ static int write_base(const struct store *store, const struct image *image, int 
     if (transfers_run(transfers, manifest->layer_count, write_tar, &outgoing, nullptr, err) < 0)
         return -1;
 
-    const char *config = documents_complete_history(&documents) ? json_compact(documents.config)
-                                                                : documents.config_text.data;
+    bool is_changed = documents_complete_history(&documents);
+    is_changed |= hide_volumes(json_get(documents.config, "config", json_type_object));
+
+    const char *config = is_changed ? json_compact(documents.config) : documents.config_text.data;
     *id = digest_of(config, strlen(config));
     manifest->config = (struct descriptor){*id, strlen(config)};
     manifest->is_dockers = true;
@@ -268,19 +272,33 @@ static int take_layer(struct incoming *incoming, size_t index, struct descriptor
 }
 
 /* Where owners were restored, the tars are no longer those that the config lists. */
-static const char *config_text(struct documents *made, size_t base_count, bool is_rewritten)
+static void list_new_tars(struct documents *made, size_t base_count)
 {
     json_object *ids =
         json_get(json_get(made->config, "rootfs", json_type_object), "diff_ids", json_type_array);
 
-    if (!is_rewritten)
-        return trim(made->config_text.data);
     for (size_t i = base_count; i < made->manifest.layer_count; i++) {
         autofree char *id = xasprintf(DIGEST_PREFIX "%s", made->manifest.layers[i].digest.hex);
         if (!made->manifest.layers[i].compression)
             json_object_array_put_idx(ids, i, json_object_new_string(id));
     }
-    return json_compact(made->config);
+}
+
+/* Buildah's very text, and so its id, unless there is something to change. */
+static const char *config_text(struct incoming *incoming, const struct built *built,
+                               size_t base_count)
+{
+    struct documents *made = &incoming->made;
+    json_object *settings = json_member(made->config, "config", json_type_object);
+    autofree char *before = xstrdup(json_compact(made->config));
+
+    if (incoming->owners.files)
+        list_new_tars(made, base_count);
+    add_labels(settings, built->labels);
+    restore_volumes(settings);
+
+    const char *after = json_compact(made->config);
+    return equal(before, after) ? trim(made->config_text.data) : after;
 }
 
 /* A build that starts from this one then needs no copy. */
@@ -314,8 +332,7 @@ int take_in_built(const struct buildah *buildah, struct import *import, const st
         if (take_layer(&incoming, i, array_append(manifest->layers, manifest->layer_count), err) <
             0)
             return fail_within(err, "layer %.12s", incoming.made.diff_ids.items[i]);
-    if (import_made_image(import, manifest,
-                          config_text(&incoming.made, base_count, restores_owners), built->names,
+    if (import_made_image(import, manifest, config_text(&incoming, built, base_count), built->names,
                           built->name_count, image, err) < 0)
         return -1;
     if (equal(image->id.hex, built->id))

@@ -17,6 +17,7 @@ struct built {
     const struct tree *base_files;
     const struct reference *names;
     size_t name_count;
+    const struct strlist *labels; /* NAME=VALUE; Buildah's cache would keep them for later builds */
 };
 
 /* Takes the new layers into the store, and makes an image of them and the base's own. */

@@ -95,22 +95,27 @@ static void add_heredoc(struct reader *reader, const char *end, bool skips_tabs,
     }
 }
 
-/* Each word such as <<END, <<-END or 3<<"END" begins one. */
+/* Each such as <<END, <<- END or 3<<"END" begins one, but not a shift within $(( )). */
 static char *take_heredocs(struct reader *reader, const char *arguments, char escape)
 {
     struct lexer lexer = {arguments, &(struct strlist){}, escape};
     struct buffer lines = {};
+    bool is_in_sum = false;
 
     while (*(lexer.rest += strspn(lexer.rest, BLANKS))) {
         const char *name = after_prefix(lexer.rest + strspn(lexer.rest, "0123456789"), "<<");
         bool skips_tabs = name && *name == '-';
+        const char *start = lexer.rest;
 
         if (name)
-            lexer.rest = name + skips_tabs;
+            lexer.rest = name + skips_tabs + strspn(name + skips_tabs, BLANKS);
 
         autofree char *word = lexer_take(&lexer, BLANKS);
-        if (name && *word && !strchr(word, '<'))
+        size_t length = (size_t)(lexer.rest - start);
+        if (name && *word && !strchr(word, '<') && !is_in_sum)
             add_heredoc(reader, word, skips_tabs, &lines);
+        is_in_sum =
+            (is_in_sum || memmem(start, length, "((", 2)) && !memmem(start, length, "))", 2);
     }
     return buffer_take(&lines);
 }

@@ -8,6 +8,8 @@ heavy_sources += files(
   'owners.c',
   'provided.c',
   'stamp.c',
+  'syntax.c',
   'upper.c',
+  'volumes.c',
   'words.c',
 )

@@ -15,6 +15,8 @@
 #define NEVER_KEPT "/etc/hosts /etc/hostname /etc/resolv.conf " LDCONFIG_NOTES
 /* We add lines to these, and so may the container. */
 #define SHARED_LISTS "/etc/passwd /etc/passwd- /etc/group /etc/group- /etc/ld.so.conf"
+/* CUDA's cache and the sockets of MPS are mounted in it. */
+#define OWN_FOLDER "/.gpubox"
 
 constexpr int MAX_SETTINGS = 32 << 20;
 
@@ -49,6 +51,7 @@ int provided_open(struct provided *provided, const struct tree *image, int upper
     if (sandbox_set_user(sandbox, user, err) < 0)
         return -1;
     sandbox_add_etc_files(sandbox);
+    edit_add(&sandbox->edits, EDIT_DIRECTORY, OWN_FOLDER, nullptr);
     add_driver(provided, sysroot);
     for (size_t i = 0; i < sandbox->edits.count; i++) {
         struct edit *edit = &sandbox->edits.items[i];

@@ -1,10 +1,12 @@
-/* Before 1.39, Buildah takes a RUN step from its cache though what the step mounts has changed. It
- * goes by the instruction's text, so each such mount gets a stamp there. */
+/* Buildah's cache goes by an instruction's text, so what else a step depends on gets a stamp there.
+ */
 #pragma once
 
 #include "build/dockerfile.h"
 
-#define FIRST_BUILDAH_WITHOUT_STAMPS "1.39"
-
-/* A mount of the context is stamped by its files. One of a stage gets a new stamp each time. */
-void stamp_mounts(struct dockerfile *file, const char *context);
+/* ENV, WORKDIR and their like are stamped by the values of the ARGs that they name. */
+void stamp_arguments(struct dockerfile *file);
+/* Buildah would give RUN --mount=type=bind the context itself: with the files that are `ignored`,
+ * and with rw open to changes. It gets a copy instead, stamped by its files. A mount of a stage
+ * gets a new stamp each time. */
+void stamp_mounts(struct dockerfile *file, const char *context, const char *ignored);

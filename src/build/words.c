@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/cleanup.h"
+#include "base/json.h"
 #include "base/text.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
@@ -136,4 +137,18 @@ bool lexer_pairs(struct lexer *lexer, struct strlist *pairs)
         autofree char *value = lexer_take(lexer, has_sign ? BLANKS : "");
         strlist_adopt(pairs, xasprintf("%s=%s", name, value));
     }
+}
+
+bool read_word_array(const char *text, struct strlist *words)
+{
+    struct error ignored;
+    autojson json_object *array = json_parse(text, strlen(text), "", &ignored);
+
+    for (size_t i = 0; i < json_length(array); i++) {
+        json_object *word = json_object_array_get_idx(array, i);
+        if (!json_object_is_type(word, json_type_string))
+            return strlist_clear(words), false;
+        strlist_add(words, json_object_get_string(word));
+    }
+    return json_object_is_type(array, json_type_array);
 }

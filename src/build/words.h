@@ -20,3 +20,5 @@ char *lexer_word(struct lexer *lexer);
 /* The rest as ENV and LABEL read it, NAME=VALUE... or NAME VALUE, appended as NAME=VALUE entries.
  * False if it is neither. */
 bool lexer_pairs(struct lexer *lexer, struct strlist *pairs);
+/* False unless the text is a JSON array of strings. */
+bool read_word_array(const char *text, struct strlist *words);

@@ -10,6 +10,7 @@
 #include "build/dockerfile.h"
 #include "build/handover.h"
 #include "build/stamp.h"
+#include "build/syntax.h"
 #include "cli/command.h"
 #include "cli/held_image.h"
 #include "cli/output.h"
@@ -33,6 +34,8 @@ struct build {
     struct reference *names;
     size_t name_count;
     struct gpu_request gpus;
+    struct gpu_plan claim; /* keeps `--gpus free` off them */
+    char *claimed;         /* as a value of --gpus */
     struct store store;
     struct buildah buildah;
     struct held_image base; /* that the result rests on; empty for scratch */
@@ -44,6 +47,8 @@ static void build_clear(struct build *build)
     strlist_clear(&build->wish.arguments);
     dockerfile_clear(&build->file);
     free(build->names);
+    gpu_plan_clear(&build->claim);
+    free(build->claimed);
     buildah_clear(&build->buildah);
     held_image_clear(&build->base);
     store_clear(&build->store);
@@ -113,22 +118,42 @@ static int read_dockerfile(struct build *build, struct error *err)
     return dockerfile_parse(text, &build->wish, &build->file, err);
 }
 
-/* Each step makes its own plan. This one only finds out early that there can be none. */
+/* The value of --gpus with the GPUs that were free in place of that word. */
+static char *name_claimed(const char *wanted, const struct gpu_plan *plan)
+{
+    AUTO(strlist) fields = {};
+
+    strlist_split(&fields, wanted, ",\"'");
+    for (size_t i = fields.count; i-- > 0;)
+        if (strstr(fields.items[i], "free"))
+            strlist_remove(&fields, i);
+    strlist_adopt(&fields, xasprintf("device=%s", env_get(&plan->env, "NVIDIA_VISIBLE_DEVICES")));
+    return strlist_join(&fields, ",");
+}
+
+/* Each step makes its own plan. This one finds out early that there can be none, and holds the
+ * GPUs from the first step to the last. */
 static int choose_gpus_for_steps(struct build *build, struct error *err)
 {
     const char *wanted = option_value(build->args, "gpus");
     struct job job = job_read();
-    AUTO(gpu_plan) plan = {};
+    struct gpu_plan *plan = &build->claim;
 
     build->gpus = (struct gpu_request){chosen_sysroot(),           wanted,
                                        &(struct strlist){},        &(struct tree){},
                                        .scheduler = job.scheduler, .assigned = job.assigned_gpus};
-    if (wanted && gpu_plan_make(&build->gpus, &plan, err) < 0)
+    if (!wanted)
+        return 0;
+    if (gpu_plan_make(&build->gpus, plan, err) < 0)
         return -1;
-    if (plan.lack)
-        return fail(err, ENODEV, "--gpus %s: %s", wanted, plan.lack);
-    if (plan.gpu_count == 0)
+    if (plan->lack)
+        return fail(err, ENODEV, "--gpus %s: %s", wanted, plan->lack);
+    if (plan->remark)
+        print_notice("%s", plan->remark);
+    if (plan->gpu_count == 0)
         build->gpus.gpus = nullptr;
+    else if (strstr(wanted, "free"))
+        build->gpus.gpus = build->claimed = name_claimed(wanted, plan);
     return 0;
 }
 
@@ -202,7 +227,7 @@ static int add_file(const struct build *build, const char *option, const char *n
 }
 
 /* Buildah would take a BOM for a part of the first pattern, and copy what that was to keep out. */
-static int add_ignore_file(const struct build *build, struct strlist *words, struct error *err)
+static char *read_ignore_file(const struct build *build, struct error *err)
 {
     autofree char *own = xasprintf("%s.dockerignore", build->path);
     autofree char *path =
@@ -210,9 +235,8 @@ static int add_ignore_file(const struct build *build, struct strlist *words, str
             ? take_pointer(own)
             : find_in_context(build,
                               (const char *[]){".dockerignore", ".containerignore", nullptr});
-    autofree char *text = path ? read_clean_text(path, err) : xstrdup("");
 
-    return text ? add_file(build, "ignorefile", "dockerignore", text, words, err) : -1;
+    return path ? read_clean_text(path, err) : xstrdup("");
 }
 
 /* gpubox is a runtime by that name, which a bundle has no link for. */
@@ -254,29 +278,39 @@ static void add_options(const struct build *build, struct strlist *words)
     for (size_t i = 0; i < args->option_count; i++) {
         const struct given_option *option = &args->options[i];
         if (is_one_of(option->spec->name,
-                      "no-cache quiet secret ssh label platform shm-size add-host ulimit") ||
+                      "no-cache quiet secret ssh platform shm-size add-host ulimit") ||
             (equal(option->spec->name, "network") && equal(option->value, "none")))
             strlist_adopt(words, xasprintf("--%s=%s", option->spec->name, option->value));
     }
-    for (size_t i = 0; i < build->wish.arguments.count; i++)
-        strlist_adopt(words, xasprintf("--build-arg=%s", build->wish.arguments.items[i]));
+    for (size_t i = 0; i < build->wish.arguments.count; i++) {
+        const char *entry = build->wish.arguments.items[i];
+        autofree char *name = xstrndup(entry, strcspn(entry, "="));
+        /* A value from the environment goes on that way, and so stays out of the process list. */
+        bool is_inherited = equal(getenv(name), entry + strlen(name) + 1) &&
+                            !env_get(&build->buildah.settings, name);
+
+        strlist_adopt(words, xasprintf("--build-arg=%s", is_inherited ? name : entry));
+    }
 }
 
 /* Appends Buildah's id of the result to `id`. */
 static int run_steps(struct build *build, struct buffer *id, struct error *err)
 {
     autofree char *context = realpath(build->context, nullptr);
+    autofree char *ignored = read_ignore_file(build, err);
     AUTO(strlist) words = {};
     AUTO(buffer) text = {};
 
+    if (!ignored)
+        return -1;
     add_options(build, &words);
-    if (buildah_is_before(&build->buildah, FIRST_BUILDAH_WITHOUT_STAMPS))
-        stamp_mounts(&build->file, build->context);
+    stamp_arguments(&build->file);
+    stamp_mounts(&build->file, build->context, ignored);
     dockerfile_format(&build->file, &text);
     if (add_runtime(build, &words, err) < 0 ||
         add_file(build, "file", "Dockerfile", text.data, &words, err) < 0 ||
         add_file(build, "iidfile", "id", "", &words, err) < 0 ||
-        add_ignore_file(build, &words, err) < 0)
+        add_file(build, "ignorefile", "dockerignore", ignored, &words, err) < 0)
         return -1;
     strlist_add(&words, context ? context : build->context);
     step_announce(&build->gpus);
@@ -295,16 +329,23 @@ static int make_image(struct build *build, struct import *import, struct image *
                       struct error *err)
 {
     AUTO(buffer) id = {};
+    AUTO(strlist) labels = {};
     struct digest built;
 
     if (buildah_open(&build->buildah, &build->store, build->gpus.gpus, err) < 0 ||
-        check_owners(build, err) < 0 || provide_images(build, err) < 0 ||
-        run_steps(build, &id, err) < 0 ||
+        check_owners(build, err) < 0 || lower_syntax(&build->file, &build->buildah, err) < 0 ||
+        provide_images(build, err) < 0 || run_steps(build, &id, err) < 0 ||
         digest_parse(id.size ? trim(id.data) : "", &built, err) < 0)
         return -1;
 
-    struct built result = {built.hex, *build->base.image.key.hex ? &build->base.image : nullptr,
-                           &build->base.files.tree, build->names, build->name_count};
+    option_values(build->args, "label", &labels);
+
+    struct built result = {built.hex,
+                           *build->base.image.key.hex ? &build->base.image : nullptr,
+                           &build->base.files.tree,
+                           build->names,
+                           build->name_count,
+                           &labels};
     if (take_in_built(&build->buildah, import, &result, image, err) < 0)
         return fail_within(err, "cannot take the result into the store");
     return 0;

@@ -59,9 +59,19 @@ static int change_settings(struct commit *commit, struct error *err)
         user = json_get_string(settings, "User");
     commit->user = user ? xstrdup(user) : nullptr;
     option_values(commit->args, "change", &changes);
+
+    autojson json_object *command = json_object_get(json_get(settings, "Cmd", json_type_array));
+    autojson json_object *entry =
+        json_object_get(json_get(settings, "Entrypoint", json_type_array));
     for (size_t i = 0; i < changes.count; i++)
         if (apply_change(settings, changes.items[i], err) < 0)
             return err->code = ERROR_USAGE, -1;
+
+    /* As in Docker, the base's CMD is not meant for a new ENTRYPOINT. */
+    json_object *new_entry = json_get(settings, "Entrypoint", json_type_array);
+    if (new_entry != entry && json_length(new_entry) > 0 &&
+        json_get(settings, "Cmd", json_type_array) == command)
+        json_object_object_del(settings, "Cmd");
     return 0;
 }
 

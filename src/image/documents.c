@@ -1,5 +1,7 @@
 #include "image/documents.h"
 
+#include <fcntl.h>
+
 #include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -9,6 +11,11 @@
 int documents_read(const struct store *store, const struct image *image,
                    struct documents *documents, struct error *err)
 {
+    autofree char *folder = path_join(IMAGES, image->key.hex);
+
+    if (faccessat(store->dir, folder, F_OK, 0) < 0 && errno == ENOENT)
+        return fail(err, ENOENT,
+                    "the image is a shared one, or has just been removed; pull a copy of your own");
     if (image_read_document(store, image, "manifest.json", &documents->manifest_text, err) < 0 ||
         image_read_document(store, image, "config.json", &documents->config_text, err) < 0 ||
         manifest_parse(&documents->manifest_text, &documents->manifest, err) < 0)
