@@ -17,7 +17,9 @@ def admin(root_box):
     lower = Layer().file("opt/lib/large.so", LARGE, 0o755).file("opt/gone", b"")
     upper = Layer().whiteout("opt/gone").dir("scratch", 0o1777).dir("private", 0o700)
     upper.file("private/key", b"key\n", 0o600).file("opt/open", LARGE[1:], 0o666)
-    upper.file("opt/small.py", b"small\n").file("var/status", LARGE[:200000]).dir("fixed", 0o555)
+    upper.file("opt/small.py", b"small\n").file("var/lib/status", LARGE[:200000]).dir(
+        "fixed", 0o555
+    )
     root_box.load(shell_image(lower, upper, Env=["FROM=image"]), "torch")
     os.umask(0o077)
     try:
@@ -34,7 +36,7 @@ def files_below(path):
 def test_users_run_it_as_their_own_without_a_copy(admin, lab, colleague):
     view = "echo $FROM; cd /; find bin opt scratch private fixed var | sort | xargs stat -c '%n %F'"
     view += "; stat -c '%a %u' scratch private private/key fixed; md5sum opt/lib/* private/key"
-    change = "echo x >> /opt/small.py; echo x >> /var/status; touch /scratch/a /opt/lib/new; "
+    change = "echo x >> /opt/small.py; echo x >> /var/lib/status; touch /scratch/a /opt/lib/new; "
     change += "rm /opt/open; echo new > /n; mv /n /opt/lib/large.so; cat /opt/lib/large.so"
     for user in [lab, colleague]:
         assert user.sh(change, image="torch") == "new\n"

@@ -134,8 +134,12 @@ static int compare_names(const char *a, const char *b)
 /* The loader searches by halves, in entries that descend. */
 void loader_cache_put(struct loader_cache *cache, const char *name, const char *path)
 {
-    size_t place = 0;
+    size_t place = 0, kept = 0;
 
+    for (size_t i = 0; i < cache->count; i++) /* an image's may be in any order */
+        if (cache->entries[i].flags != NATIVE_LIBRARY || !equal(cache->entries[i].name, name))
+            cache->entries[kept++] = cache->entries[i];
+    cache->count = kept;
     for (size_t end = cache->count; place < end;) {
         size_t middle = (place + end) / 2;
         if (compare_names(cache->entries[middle].name, name) > 0)
@@ -148,12 +152,6 @@ void loader_cache_put(struct loader_cache *cache, const char *name, const char *
     struct cache_entry *entries = cache->entries;
     memmove(&entries[place + 1], &entries[place], (cache->count - place - 1) * sizeof *entries);
     entries[place] = (struct cache_entry){name, path, NATIVE_LIBRARY};
-    for (size_t i = place + 1; i < cache->count && equal(entries[i].name, name);) {
-        if (entries[i].flags == NATIVE_LIBRARY)
-            memmove(&entries[i], &entries[i + 1], (--cache->count - i) * sizeof *entries);
-        else
-            i++;
-    }
 }
 
 static uint32_t add_string(struct buffer *file, const char *text)

@@ -175,8 +175,7 @@ int service_exit_status(const struct container *container, bool has_failed)
         container_is_service(container) && !container_has_mark(container, MARK_HALTED) &&
         (has_failed ? may_fail_again(container) : !after_prefix(policy_of(container), ON_FAILURE));
 
-    container_set_mark(container, MARK_RESTARTING,
-                       restarts && !systemd_is_stopping(path_name(path)));
+    container_set_restarting(container, restarts && !systemd_is_stopping(path_name(path)));
     return restarts ? EXIT_FAILURE : GIVES_UP;
 }
 
@@ -185,7 +184,7 @@ void service_halt(const struct container *container)
     if (!container_is_service(container))
         return;
     container_set_mark(container, MARK_HALTED, true);
-    container_set_mark(container, MARK_RESTARTING, false);
+    container_set_restarting(container, false);
 }
 
 int service_stop(const struct container *container, struct error *err)

@@ -4,8 +4,11 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/alloc.h"
 #include "base/cleanup.h"
 #include "base/file.h"
+
+constexpr int INPUT_SIZE = 1 << 16;
 
 static void copy_size_to(int master)
 {
@@ -27,7 +30,7 @@ int terminal_create(int *master)
 
 void relay_begin(struct relay *relay, int master, bool interactive)
 {
-    *relay = (struct relay){master, interactive};
+    *relay = (struct relay){master, interactive, .input = xmalloc(INPUT_SIZE)};
     fcntl(master, F_SETFL, O_NONBLOCK);
     if (interactive && tcgetattr(STDIN_FILENO, &relay->cooked) == 0) {
         struct termios raw = relay->cooked;
@@ -38,7 +41,8 @@ void relay_begin(struct relay *relay, int master, bool interactive)
 
 void relay_begin_input(struct relay *relay, int pipe)
 {
-    *relay = (struct relay){pipe, .reads_input = true, .is_pipe = true};
+    *relay =
+        (struct relay){pipe, .reads_input = true, .is_pipe = true, .input = xmalloc(INPUT_SIZE)};
 }
 
 void relay_prepare(const struct relay *relay, struct pollfd events[RELAY_EVENTS])
@@ -74,7 +78,7 @@ void relay_step(struct relay *relay, const struct pollfd events[RELAY_EVENTS])
     if (relay->is_pipe && events[1].revents & POLLERR) /* nobody reads it any more */
         return end_input(relay);
     if (events[0].revents) {
-        ssize_t size = read(STDIN_FILENO, relay->input, sizeof relay->input);
+        ssize_t size = read(STDIN_FILENO, relay->input, INPUT_SIZE);
 
         if (size <= 0 && relay->is_pipe)
             return end_input(relay);
@@ -102,6 +106,7 @@ void relay_clear(struct relay *relay)
     while (relay->master >= 0 && !relay->is_pipe && copy_output(relay))
         continue;
     close_fd(&relay->master);
+    free(relay->input);
     if (relay->is_raw)
         tcsetattr(STDIN_FILENO, TCSADRAIN, &relay->cooked);
 }

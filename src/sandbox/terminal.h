@@ -12,7 +12,7 @@ struct relay {
     int master; /* -1 until it has begun */
     bool reads_input, output_ended, is_raw, is_pipe;
     struct termios cooked;
-    char input[65536]; /* read from the caller, and not yet taken by the container */
+    char *input; /* read from the caller, and not yet taken by the container */
     size_t input_size;
 };
 

@@ -12,9 +12,8 @@
 #define CONTAINER_SETTINGS "container.json"
 
 /* Empty files in its directory. */
-#define MARK_WAITING "waiting"       /* its command waits for a GPU */
-#define MARK_RESTARTING "restarting" /* systemd is about to start it again */
-#define MARK_HALTED "halted"         /* the user has stopped it, so systemd is not to */
+#define MARK_WAITING "waiting" /* its command waits for a GPU */
+#define MARK_HALTED "halted"   /* the user has stopped it, so systemd is not to */
 
 struct container {
     struct digest id;
@@ -42,6 +41,10 @@ int container_hold_stopped(const struct container *container, struct error *err)
 void container_set_mark(const struct container *container, const char *mark, bool is_set);
 /* Records the command's exit status. */
 void container_finish(const struct container *container, int exit_status);
+/* For one that has ended: whether systemd is about to start it again. */
+void container_set_restarting(const struct container *container, bool is_restarting);
+/* A quick look, without reading it: whether it has ended for good, with a status. */
+bool container_has_ended(int containers, const char *id);
 /* For the supervisor of a container that another process is to start. */
 void container_let_go(struct container *container);
 

@@ -6,7 +6,6 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "store/item.h"
 
 static int compare(const struct container *a, const struct container *b, const char *key)
 {
@@ -22,18 +21,10 @@ static int newest_first(const void *a, const void *b)
     return order ? order : compare(a, b, "createdNanoseconds");
 }
 
-/* This is all that a list of the few that run costs for each of the many that do not. */
-static bool is_active(const struct store *store, const char *id)
-{
-    autoclose int dir = openat(store->dir, item_path(CONTAINERS, id).text, O_RDONLY | O_CLOEXEC);
-
-    return dir >= 0 &&
-           (flock(dir, LOCK_SH | LOCK_NB) < 0 || faccessat(dir, MARK_RESTARTING, F_OK, 0) == 0);
-}
-
 static int read_list(const struct store *store, bool all, struct container_list *list,
                      struct error *err)
 {
+    autoclose int folder = openat(store->dir, CONTAINERS, O_PATH | O_CLOEXEC);
     AUTO(strlist) ids = {};
 
     if (directory_list(store->dir, CONTAINERS, &ids, err) < 0)
@@ -41,7 +32,7 @@ static int read_list(const struct store *store, bool all, struct container_list 
     for (size_t i = 0; i < ids.count; i++) {
         struct container container;
 
-        if ((!all && !is_active(store, ids.items[i])) ||
+        if ((!all && container_has_ended(folder, ids.items[i])) ||
             !container_read(store, ids.items[i], &container))
             continue;
         close(container.dir);

@@ -9,7 +9,7 @@ struct container_list {
 
 /* Every container, the newest first. */
 int container_list_read(const struct store *store, struct container_list *list, struct error *err);
-/* The same for those that run, or may be restarting. */
+/* The same for those that may run or be restarting. */
 int container_list_running(const struct store *store, struct container_list *list,
                            struct error *err);
 /* The first container that needs the image with this key, or null. */

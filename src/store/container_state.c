@@ -17,6 +17,7 @@
 #include "store/item.h"
 
 #define EXIT_STATUS "exit-status"
+#define RESTARTING "restarting" /* the same link, renamed */
 
 constexpr int STOP_SECONDS = 10;
 constexpr int RESTART_SECONDS = 90; /* a mark that is older has been left by a systemd that ended */
@@ -87,17 +88,30 @@ void container_refresh(struct container *container)
     container->running = is_running(container->dir);
     container->is_waiting = container->running && container_has_mark(container, MARK_WAITING);
 
-    autofree char *status = link_read(container->dir, EXIT_STATUS);
-    uint64_t number = 0;
     struct stat st;
-    bool is_known = status && parse_number(status, UINT8_MAX, &number) &&
-                    fstatat(container->dir, EXIT_STATUS, &st, AT_SYMLINK_NOFOLLOW) == 0;
+    bool has_ended = fstatat(container->dir, EXIT_STATUS, &st, AT_SYMLINK_NOFOLLOW) == 0;
+    bool is_due = !has_ended && fstatat(container->dir, RESTARTING, &st, AT_SYMLINK_NOFOLLOW) == 0;
+    autofree char *status = link_read(container->dir, is_due ? RESTARTING : EXIT_STATUS);
+    uint64_t number = 0;
+    bool is_known = (has_ended || is_due) && status && parse_number(status, UINT8_MAX, &number);
 
     container->exit_status = is_known ? (int)number : -1;
     container->ended = is_known ? st.st_mtime : 0;
-    container->is_restarting = !container->running &&
-                               time(nullptr) - container->ended < RESTART_SECONDS &&
-                               container_has_mark(container, MARK_RESTARTING);
+    container->is_restarting =
+        is_due && !container->running && time(nullptr) - container->ended < RESTART_SECONDS;
+}
+
+void container_set_restarting(const struct container *container, bool is_restarting)
+{
+    renameat(container->dir, is_restarting ? EXIT_STATUS : RESTARTING, container->dir,
+             is_restarting ? RESTARTING : EXIT_STATUS);
+}
+
+bool container_has_ended(int containers, const char *id)
+{
+    struct stat st;
+
+    return fstatat(containers, item_path(id, EXIT_STATUS).text, &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 int container_open_key(const struct container *container)
@@ -158,7 +172,7 @@ int container_resume(const struct store *store, struct container *container, str
         return fail(err, ENOENT, "the container %s has been removed", container_name(container));
     container->running = container->is_ours = true;
     container_set_mark(container, MARK_WAITING, false);
-    container_set_mark(container, MARK_RESTARTING, false);
+    unlinkat(container->dir, RESTARTING, 0);
     unlinkat(container->dir, EXIT_STATUS, 0);
     unlinkat(container->dir, "concluded", 0);
     container_note_supervisor(container->settings);

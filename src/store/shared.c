@@ -181,13 +181,16 @@ int shared_remove(const struct store *shared, const struct image *image, struct 
     return store_empty_trash(shared, err);
 }
 
-/* Programs change what is in /etc and /var in place, whatever its size. */
 static bool stays_shared(const struct tree *tree, const char *path)
 {
+    /* Programs change what is there in place, whatever its size. */
+    static const char *const changing[] = {"/etc", "/var/cache", "/var/lib", "/var/log"};
     struct stat st;
 
-    return !path_is_within(path, "/etc") && !path_is_within(path, "/var") &&
-           tree_stat(tree, path, O_NOFOLLOW, &st) == 0 && S_ISREG(st.st_mode) &&
+    for (size_t i = 0; i < LENGTH(changing); i++)
+        if (path_is_within(path, changing[i]))
+            return false;
+    return tree_stat(tree, path, O_NOFOLLOW, &st) == 0 && S_ISREG(st.st_mode) &&
            st.st_size >= LARGE_FILE;
 }
 
