@@ -38,7 +38,7 @@ def test_a_full_stdout_is_a_failure(box):
         ("Doctor", "did you mean 'doctor'?"),
         ("self", "did you mean 'selftest'?"),
         ("pull --qiuet x", "did you mean '--quiet'?"),
-        ("ps -filter x", "did you mean '--filter'?"),
+        ("pull -quiet x", "did you mean '--quiet'?"),
         ("attach x", "use 'gpubox logs -f'"),
         ("system prune", "use 'gpubox prune'"),
     ],
