@@ -38,8 +38,7 @@ static int set_up(const struct sandbox *sandbox, int supervisor, struct error *e
     if (enter_root(sandbox, err) < 0 || command_set_up_stdio(sandbox, supervisor, err) < 0)
         return -1;
     umask(022); /* as in Docker */
-    if (sandbox->network == NETWORK_PRIVATE)
-        await(supervisor);
+    await(supervisor);
     return drop_init_privileges(err);
 }
 

@@ -8,7 +8,7 @@
 
 enum message_kind {
     /* To init. */
-    MESSAGE_GO_ON,        /* first once the ids are mapped, then once the network is up */
+    MESSAGE_GO_ON,        /* first once the ids are mapped, then once all else is ready */
     MESSAGE_ENTRANCE,     /* with the socket to which visitors come, and the key */
     MESSAGE_VISIT,        /* a visitor's first; with the key, open for writing */
     MESSAGE_EXECUTE,      /* with a request, three descriptors for stdio, and maybe a namespace */

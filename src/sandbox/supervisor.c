@@ -112,7 +112,6 @@ static int connect_network(struct supervisor *supervisor, struct error *err)
             xasprintf("the container has loopback only: %s, or use --network host", err->text);
         supervisor->hooks->tell(supervisor->hooks->attendance.context, line);
     }
-    let_init_go_on(supervisor);
     return 0;
 }
 
@@ -152,6 +151,7 @@ int sandbox_run(struct sandbox *sandbox, const struct supervision *hooks, struct
     if (sandbox->network == NETWORK_PRIVATE && connect_network(&supervisor, err) < 0)
         return -1;
     hooks->meanwhile(hooks->attendance.context);
+    let_init_go_on(&supervisor); /* the command runs only once its end is provided for */
     entrance_open(hooks->container, supervisor.socket);
     return supervise(&supervisor, err);
 }
