@@ -71,13 +71,10 @@ deb:
 	@scripts/make-deb build/deb
 
 install: all
-	meson configure build --prefix '$(PREFIX)'
-	DESTDIR='$(DESTDIR)' meson install -C build
+	@scripts/install build '$(DESTDIR)$(PREFIX)'
 
-# It removes what the last install wrote.
 uninstall:
-	xargs -r -d '\n' rm -f < build/meson-logs/install-manual.txt
-	ninja -C build uninstall
+	@scripts/install --undo '$(DESTDIR)$(PREFIX)'
 
 clean:
 	rm -rf build

@@ -1,5 +1,6 @@
 """What every command shares: help, usage errors and exit statuses."""
 
+import os
 import re
 
 import pytest
@@ -52,3 +53,19 @@ def test_dockers_long_forms(shell):
     assert shell("image", "ls").stdout == shell("images").stdout
     assert shell("container", "run", "--net=none", "test", "echo", "a").stdout == "a\n"
     assert shell("container", "ls", "-aq").stdout == shell("ps", "-aq").stdout != ""
+
+
+def test_help_runs_nothing_and_checks_its_output(shell):
+    assert shell("help", "run", "test", "echo", "ran").stdout == shell("run", "--help").stdout
+    assert shell("help", "image", "ls").stdout == shell("images", "--help").stdout
+    with open("/dev/full", "w") as full:
+        assert "cannot write to stdout" in shell("--manual", "run", stdout=full, status=1).stderr
+
+
+def test_a_short_word_is_no_images_key_and_a_name_can_be_of_both_kinds(shell):
+    (image,) = shell.json("images", "--json")
+    start = os.path.commonprefix([image["Key"], image["Id"][len("sha256:") :]])
+    assert "no image" in shell("rmi", image["Key"][: len(start) + 1], status=1).stderr
+    shell("run", "--name=test", "--net=none", "test", "true")
+    assert "State" in shell.json("inspect", "test")[0]
+    assert "RootFS" in shell.json("image", "inspect", "test")[0]

@@ -191,11 +191,38 @@ def test_cp_replaces_neither_a_mount_nor_a_device(lab, stops):
     if stops:
         lab("stop", "job")
         gone.unlink()
+        assert "cannot use the source" in lab("cp", "new", "job:/gone", status=1).stderr
+        assert lab("cp", "job:/db", "copy").stderr == ""
+        lab.write("gone", "")
     lab("cp", "new", "job:/db")
     assert "Read-only" in lab("cp", "new", "job:/ro", status=1).stderr
     assert (database.read_text(), fixed.read_text()) == ("new\n", "fixed\n")
     assert "is not a file" in lab("cp", "new", "job:/fifo", status=1).stderr
     assert "/dev/stdout is not a file" in lab("cp", "job:/db", "/dev/stdout", status=1).stderr
+
+
+def test_cp_of_a_file_onto_itself_leaves_it_alone(lab):
+    log = lab.write("src/train.log", "epoch 1\n")
+    lab.detach("job", LOOP, "-v./src:/src")
+    inode = log.stat().st_ino
+    lab("cp", "job:/src/train.log", "src")
+    assert (log.stat().st_ino, log.read_text()) == (inode, "epoch 1\n")
+
+
+def test_exec_says_when_output_is_lost_and_heeds_signals_while_nobody_reads(lab):
+    lab.detach("job", LOOP)
+    with open("/dev/full", "w") as full:
+        assert "No space" in lab("exec", "job", "echo", "hi", stdout=full, status=125).stderr
+    reader, writer = os.pipe2(0)
+    os.set_blocking(writer, False)
+    with lab.start("exec", "job", "head", "-c300000", "/dev/zero", stdout=writer) as process:
+        os.close(writer)
+        with open(reader, "rb") as slow:
+            assert len(slow.read()) == 300000 and process.wait(20) == 0
+    with lab.start("exec", "job", "yes") as stalled:
+        stalled.stdout.readline()
+        stalled.terminate()
+        assert stalled.wait(20) in (141, 143)
 
 
 def test_a_cp_that_fails_leaves_no_file(lab):

@@ -1,5 +1,6 @@
 """Installed outside the checkout: `make install`, the manual, completion, Debian packages."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -30,11 +31,15 @@ def assert_it_runs_hello(box, archive):
 
 @pytest.fixture(scope="module")
 def prefix():
-    """What Meson installs, moved to another place."""
+    """What `make install` writes, moved to another place."""
     folder = make_public_directory()
-    call("meson", "install", "--no-rebuild", "-C", ROOT / "build", "--destdir", folder / "staged")
-    program = next((folder / "staged").rglob("bin/gpubox"))
-    yield program.parents[1].rename(folder / "moved")
+    with open(ROOT / "build/install.lock", "w") as turn:  # installs share Meson's log
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        call(ROOT / "scripts/install", ROOT / "build", folder / "first place")
+    moved = (folder / "first place").rename(folder / "moved")
+    yield moved
+    call(ROOT / "scripts/install", "--undo", moved)
+    assert [path for path in moved.rglob("*") if not path.is_dir()] == []
     remove_directory(folder)
 
 
@@ -90,7 +95,7 @@ def test_a_clone_installs_and_uninstalls(box, scratch):
     (scratch / "clone").rename(scratch / "away")
     assert_it_runs_hello(box, hello_archive(scratch))
     (scratch / "away").rename(scratch / "clone")
-    call("make", "uninstall", cwd=scratch / "clone")
+    call("make", "clean", "uninstall", f"PREFIX={scratch}/prefix", cwd=scratch / "clone")
     assert [path for path in (scratch / "prefix").rglob("*") if not path.is_dir()] == []
 
 

@@ -161,3 +161,14 @@ def test_what_the_user_has_stopped_stays_stopped(lab, manager):
     lab("stop", "-t2", "slow", "waits")
     assert [runs(lab, name) for name in ["waits", "cron", "signalled", "loop"]] == [1, 1, 1, before]
     assert lab("ps", "-q").stdout == ""
+
+
+@pytest.mark.full
+def test_prune_spares_a_service_that_is_to_run_again(lab, manager):
+    for name in ["wanted", "stopped"]:
+        lab.detach(name, LOOP, "--restart=unless-stopped")
+    lab("stop", "stopped")
+    manager.shut_down()
+    assert lab.json("prune", "--containers", "--json")["removed"] == ["container stopped"]
+    manager.boot()
+    lab.await_log("wanted", "up\nup")

@@ -50,6 +50,7 @@ def test_free_passes_over_gpus_that_are_at_work(server, lab):
     server.report("10 compute 4000000 300", "11 memory 9000 81559", *desktop)
     assert hold(lab, "named", "--gpus=device=2") == "2"
     assert "expected all" in lab("restart", "--gpus=fre", "named", status=1).stderr
+    assert "no GPU 7" in lab("restart", "--gpus=device=7", "named", status=1).stderr
     assert given(lab, "--gpus=free") == "3"
     assert "1 of 4 are free" in refusal(lab, "--gpus=free:2")
     assert "0 of 2 are free" in refusal(lab, "--gpus=free", env={"CUDA_VISIBLE_DEVICES": "0,1"})

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/sendfile.h>
+#include <sys/sysmacros.h>
 
 #include "base/alloc.h"
 #include "base/cleanup.h"
@@ -24,14 +25,17 @@ static int copy_content(int found, const struct stat *st, int copy)
 
     if (source < 0 || copy < 0)
         return -1;
-    for (off_t at = 0, sent = 1; sent > 0 && (at = lseek(source, at, SEEK_DATA)) >= 0;) {
+    off_t at = 0;
+    for (ssize_t sent = 1; sent > 0 && (at = lseek(source, at, SEEK_DATA)) >= 0;) {
         size_t size = (size_t)(lseek(source, at, SEEK_HOLE) - at);
 
         if (lseek(copy, at, SEEK_SET) < 0 || (sent = sendfile(copy, source, &at, size)) < 0)
             return -1;
         errno = ENXIO;
     }
-    return errno != ENXIO || ftruncate(copy, st->st_size) < 0 ? -1 : copy_attributes(copy, st);
+    return errno != ENXIO || ftruncate(copy, at < 0 ? st->st_size : at) < 0
+               ? -1
+               : copy_attributes(copy, st);
 }
 
 static int copy_anew(int found, const struct stat *st, int dir, const char *name)
@@ -49,11 +53,10 @@ static int copy_anew(int found, const struct stat *st, int dir, const char *name
 static int copy_onto_mount(int found, const struct stat *st, int there)
 {
     autoclose int copy = open(fd_path(there).text, O_WRONLY | O_CLOEXEC);
-    struct stat own;
 
-    if (copy < 0 || fstat(copy, &own) < 0)
+    if (copy < 0)
         return -1;
-    if (!S_ISREG(st->st_mode) || (own.st_dev == st->st_dev && own.st_ino == st->st_ino))
+    if (!S_ISREG(st->st_mode))
         return errno = EBUSY, -1;
     return ftruncate(copy, 0) < 0 ? -1 : copy_content(found, st, copy);
 }
@@ -65,7 +68,10 @@ static int copy_over(int found, const struct stat *st, int dir, const char *name
     struct statx old;
     char suffix[9];
 
-    if (there >= 0 && statx(there, "", AT_EMPTY_PATH, STATX_TYPE, &old) == 0) {
+    if (there >= 0 && statx(there, "", AT_EMPTY_PATH, STATX_TYPE | STATX_INO, &old) == 0) {
+        if (old.stx_ino == st->st_ino &&
+            makedev(old.stx_dev_major, old.stx_dev_minor) == st->st_dev)
+            return 0; /* it is that very file, which somebody may be writing to */
         if (!S_ISREG(old.stx_mode) && !S_ISLNK(old.stx_mode))
             return errno = S_ISDIR(old.stx_mode) ? EISDIR : ENOTSUP, -1;
         if (old.stx_attributes & STATX_ATTR_MOUNT_ROOT)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/listing.h"
 #include "cli/table.h"
+#include "store/place.h"
 #include "store/volume.h"
 
 static void offer(const char *typed, const char *word, const char *description)
@@ -66,14 +67,15 @@ static void offer_operands(const struct entry *entry, const char *typed)
     AUTO(listing) shared = {};
     AUTO(strlist) words = {};
     struct error ignored;
+    autofree char *store = store_choose_path(&(bool){}, &ignored);
 
     if (islower((unsigned char)*kind))
         strlist_split(&words, usage, "|");
-    else if (*kind)
+    else if (store && access(store, F_OK) == 0) /* a tab makes none */
         listing_open(&own, 0, &ignored);
     for (size_t i = 0; i < words.count; i++) /* as in "authorize DEVICE" */
         words.items[i][strcspn(words.items[i], " ")] = '\0';
-    for (size_t i = 0; after_prefix(kind, "CONTAINER") && i < own.containers.count; i++)
+    for (size_t i = 0; strstr(kind, "CONTAINER") && i < own.containers.count; i++)
         offer(typed, container_name(&own.containers.items[i]),
               json_get_string(own.containers.items[i].settings, "image"));
     if (after_prefix(kind, "IMAGE") && listing_open_shared(&shared, &ignored) == 0) {

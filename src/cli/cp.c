@@ -113,7 +113,7 @@ static int open_files(struct launch *launch, struct recipe *recipe, struct side 
 
     int root = *turn < 0 ? -1 : recipe_read(container, nullptr, recipe, err);
     launch->recipe = recipe->stored;
-    if ((root < 0 || (root = launch_mount_files(launch, err)) < 0) && only_reads) {
+    if ((root < 0 || (root = launch_mount_files(launch, only_reads, err)) < 0) && only_reads) {
         print_notice("%s\nOnly what the container wrote can be copied, without its volumes.",
                      err->text);
         root = openat(container->dir, "upper", O_PATH | O_CLOEXEC);

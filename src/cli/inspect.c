@@ -53,32 +53,39 @@ static json_object *describe_container(const struct container *container)
     return out;
 }
 
+/* As in Docker, a container's name comes first. */
 static json_object *describe_any(const struct listing *own, const struct listing *shared,
-                                 const char *text, struct error *err)
+                                 const char *type, const char *text, struct error *err)
 {
-    json_object *image = describe(own, text, err);
     AUTO(container) container = {};
-    struct error ignored;
+    bool is_container =
+        !equal(type, "image") && container_find(&own->store, text, &container, err) == 0;
 
+    if (equal(type, "container") || (is_container && equal(container_name(&container), text)))
+        return is_container ? describe_container(&container) : nullptr;
+
+    json_object *image = describe(own, text, err);
     if (!image && shared->store.path && err->code == ENOENT)
         image = describe(shared, text, err);
-    if (image || container_find(&own->store, text, &container, &ignored) < 0)
-        return image;
-    return describe_container(&container);
+    return image || !is_container ? image : describe_container(&container);
 }
 
 static int inspect(const struct arguments *args, struct error *err)
 {
+    const char *type = option_value(args, "type");
     autojson json_object *report = json_object_new_array();
     AUTO(listing) listing = {};
     AUTO(listing) shared = {};
 
+    if (type && !is_one_of(type, "container image"))
+        return fail_usage(err, "--type takes container or image, not '%s'", type);
     if (store_open(&listing.store, err) < 0 ||
         name_list_read(&listing.store, &listing.names, err) < 0 ||
         listing_open_shared(&shared, err) < 0)
         return -1;
     for (size_t i = 0; i < args->operands.count; i++) {
-        json_object *description = describe_any(&listing, &shared, args->operands.items[i], err);
+        json_object *description =
+            describe_any(&listing, &shared, type, args->operands.items[i], err);
         if (!description)
             return -1;
         json_object_array_add(report, description);
@@ -89,12 +96,11 @@ static int inspect(const struct arguments *args, struct error *err)
 
 const struct command inspect_command = {
     .usage = "IMAGE|CONTAINER...",
-    .description =
-        "The keys are among those of 'docker inspect'. Of an image and a container with\n"
-        "one name, it takes the image.\n",
+    .description = "The keys are among those of 'docker inspect'.\n",
     .examples = "gpubox inspect pytorch/pytorch | jq '.[0].Config.Env'\n",
     .options =
         (const struct option_spec[]){
+            {"type", 0, "TYPE", "container or image, where a name is both"},
             {"json", 0, nullptr, "Print JSON, as it does anyway"},
             {"format", 'f', "TEMPLATE", "pipe the JSON through jq", .refused = true},
             {},

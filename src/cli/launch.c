@@ -37,6 +37,13 @@ void launch_clear(struct launch *launch)
         close(launch->ranks);
 }
 
+int launch_open_log(struct launch *launch, struct error *err)
+{
+    int64_t limit = json_get_int(launch->container.settings, "logLimit", DEFAULT_LOG_LIMIT);
+
+    return log_open(&launch->container, (uint64_t)limit, &launch->log, err);
+}
+
 static bool record(void *context, int stream, const char *bytes, size_t size)
 {
     log_write(&((struct launch *)context)->log, stream, bytes, size);
@@ -128,13 +135,12 @@ static int equip(struct launch *launch, struct error *err)
 {
     struct sandbox *sandbox = &launch->sandbox;
     json_object *settings = launch->container.settings;
-    uint64_t log_limit = (uint64_t)json_get_int(settings, "logLimit", DEFAULT_LOG_LIMIT);
 
     take_title(&launch->container);
     sandbox->id = launch->container.id.hex;
     sandbox->is_detached = launch->mode != LAUNCH_ATTACHED;
     sandbox->is_durable = sandbox->is_detached && !json_get_flag(settings, "remove");
-    if ((sandbox->is_detached && log_open(&launch->container, log_limit, &launch->log, err) < 0) ||
+    if ((sandbox->is_detached && launch_open_log(launch, err) < 0) ||
         launch_add_gpus(launch, err) < 0 || describe_rank(launch, err) < 0 ||
         launch_provide_mounts(launch, err) < 0)
         return -1;

@@ -40,6 +40,7 @@ struct launch {
  * the container; with one, the store is open and the container has been found. */
 int launch_container(struct launch *launch, struct error *err);
 void launch_clear(struct launch *launch);
+int launch_open_log(struct launch *launch, struct error *err);
 /* To the user, or to the log once the user has gone. */
 void launch_tell(void *launch, const char *line);
 
@@ -50,7 +51,7 @@ int launch_describe(struct launch *launch, struct error *err);
 int launch_provide_mounts(struct launch *launch, struct error *err);
 /* Mounts the files of a container that was found and does not run, in namespaces that this process
  * enters, and returns their root. */
-int launch_mount_files(struct launch *launch, struct error *err);
+int launch_mount_files(struct launch *launch, bool only_reads, struct error *err);
 
 /* launch_gpus.c */
 int launch_add_gpus(struct launch *launch, struct error *err);

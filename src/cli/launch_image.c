@@ -80,6 +80,11 @@ static bool lacks_source(const struct mount *mount)
 
 static int find_files(struct launch *launch, struct error *err)
 {
+    const struct sandbox *sandbox = &launch->sandbox;
+
+    for (size_t i = 0; i < sandbox->mount_count; i++)
+        if (lacks_source(&sandbox->mounts[i]))
+            return fail_errno(err, "--mount: cannot use the source %s", sandbox->mounts[i].source);
     if (find_image(launch, err) < 0)
         return -1;
     launch->sandbox.image = &launch->held.files.tree;
@@ -93,9 +98,6 @@ int launch_describe(struct launch *launch, struct error *err)
     struct sandbox *sandbox = &launch->sandbox;
 
     find_mount_sources(launch);
-    for (size_t i = 0; i < sandbox->mount_count; i++)
-        if (lacks_source(&sandbox->mounts[i]))
-            return fail_errno(err, "--mount: cannot use the source %s", sandbox->mounts[i].source);
     if (find_files(launch, err) < 0)
         return -1;
 
@@ -133,27 +135,28 @@ int launch_provide_mounts(struct launch *launch, struct error *err)
 }
 
 /* What lives in memory, or below /dev, is there only while the container runs. */
-static void drop_fleeting_mounts(struct sandbox *sandbox)
+static void drop_fleeting_mounts(struct sandbox *sandbox, bool only_reads)
 {
     for (size_t i = sandbox->mount_count; i-- > 0;) {
         struct mount *mount = &sandbox->mounts[i];
         autofree char *inside = path_join(mount->target, "file");
 
-        if (mount->kind != MOUNT_TMPFS && !is_on_own_mount(inside) && !lacks_source(mount))
+        if (mount->kind != MOUNT_TMPFS && !is_on_own_mount(inside) &&
+            !(only_reads && lacks_source(mount)))
             continue;
         mount_clear(mount);
         *mount = sandbox->mounts[--sandbox->mount_count];
     }
 }
 
-int launch_mount_files(struct launch *launch, struct error *err)
+int launch_mount_files(struct launch *launch, bool only_reads, struct error *err)
 {
     struct sandbox *sandbox = &launch->sandbox;
 
     if (read_run_options(launch->args, sandbox, err) < 0)
         return -1;
     find_mount_sources(launch);
-    drop_fleeting_mounts(sandbox);
+    drop_fleeting_mounts(sandbox, only_reads);
     if (find_files(launch, err) < 0 || launch_provide_mounts(launch, err) < 0 ||
         enter_user_namespace(geteuid(), getegid(), err) < 0)
         return -1;

@@ -106,6 +106,8 @@ static char **take_global_options(char **words)
 static const char *find_substitute(char **words)
 {
     static const char *const substitutes[][2] = {
+        {"container", "'gpubox ps', 'gpubox run' and so on"},
+        {"image", "'gpubox images', 'gpubox pull' and so on"},
         {"attach", "'gpubox logs -f' or 'gpubox exec -it'"},
         {"stats", "'gpubox gpus --watch'"},
         {"top", "'gpubox exec CONTAINER ps'"},
@@ -113,17 +115,18 @@ static const char *find_substitute(char **words)
         {"history", "'gpubox inspect'"},
     };
 
+    if (equal(words[1], "prune"))
+        return "'gpubox prune', whose options say what goes";
     for (size_t i = 0; i < LENGTH(substitutes); i++)
         if (equal(words[0], substitutes[i][0]))
             return substitutes[i][1];
-    return equal(words[1], "prune") ? "'gpubox prune', whose options say what goes" : nullptr;
+    return nullptr;
 }
 
 /* `words` name no command, but may be the start of some. */
-static int explain_commands(char **words)
+static int explain_commands(char **words, bool wants_help)
 {
     autofree char *start = xasprintf("%s ", words[0]);
-    bool wants_help = is_one_of(words[1], "--help -h");
     struct suggestion nearest = {words[0]};
     AUTO(buffer) choices = {};
 
@@ -147,10 +150,11 @@ static int explain_commands(char **words)
     return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
-static int dispatch(char **words)
+/* `purpose` is null to run the command, or else "help", "--manual" or "--complete". */
+static int dispatch(const char *purpose, char **words)
 {
-    bool completes = equal(*words, "--complete"), describes = equal(*words, "--manual");
-    char **rest = words + (completes || describes);
+    char **rest = words + (purpose != nullptr);
+    bool completes = equal(purpose, "--complete");
     const struct entry *entry = take_entry(&rest);
 
     if (completes && entry && !*rest) /* its name is the word that is being typed */
@@ -160,17 +164,25 @@ static int dispatch(char **words)
     if (completes)
         print_completions(entry, rest);
     else if (!entry && *rest)
-        return explain_commands(rest);
-    else if (describes)
+        return explain_commands(rest, purpose || is_one_of(rest[1], "--help -h"));
+    else if (equal(purpose, "--manual"))
         print_manual(entry);
-    else if (entry)
+    else if (!entry)
+        print_overview(stdout);
+    else if (purpose)
+        print_command_help(entry);
+    else
         return run_entry(entry, rest);
-    return EXIT_SUCCESS;
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    print_notice("cannot write to stdout: %s", strerror(errno));
+    return EXIT_FAILURE;
 }
 
 int main(int, char **argv)
 {
     AUTO(strlist) all = {};
+    AUTO(strlist) shortened = {};
     struct error err;
 
     occupy_stdio();
@@ -179,21 +191,18 @@ int main(int, char **argv)
         print_notice("%s", err.text);
         return EXIT_USAGE;
     }
-    if (all.count > 1 && equal(all.items[0], "help")) {
-        strlist_remove(&all, 0);
-        strlist_add(&all, "--help");
-    }
 
     char **words = all.count ? take_global_options(all.items) : nullptr;
     if (!words || !words[0]) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    if (is_one_of(words[0], "help --help -h")) {
-        print_overview(stdout);
-        return EXIT_SUCCESS;
-    }
-    if (equal(words[0], "--version"))
-        memmove(words[0], "version", sizeof "version");
-    return dispatch(words);
+
+    const char *purpose = is_one_of(*words, "help --help -h")        ? "help"
+                          : is_one_of(*words, "--manual --complete") ? *words
+                                                                     : nullptr;
+    if (purpose || equal(*words, "--version"))
+        strlist_add(&shortened, purpose ? purpose : "version"), words++;
+    shorten_command(words, &shortened);
+    return dispatch(purpose, shortened.items);
 }

@@ -56,13 +56,18 @@ static int translate_toolkit(char **rest, struct strlist *words, struct error *e
         rest[0] && rest[1] ? rest[1] : "");
 }
 
-/* Docker has a longer form of most commands. Returns how many words it has replaced. */
+/* Returns how many words it has replaced. */
 static size_t translate_long_form(char **rest, struct strlist *words)
 {
     static const char *const renamed[][3] = {
-        {"container", "ls list", "ps"},  {"container", "remove", "rm"},
-        {"image", "ls list", "images"},  {"image", "rm remove", "rmi"},
-        {"volume", "list", "volume ls"}, {"volume", "remove", "volume rm"},
+        {"container", "ls list", "ps"},
+        {"container", "remove", "rm"},
+        {"container", "inspect", "inspect --type=container"},
+        {"image", "inspect", "inspect --type=image"},
+        {"image", "ls list", "images"},
+        {"image", "rm remove", "rmi"},
+        {"volume", "list", "volume ls"},
+        {"volume", "remove", "volume rm"},
     };
 
     for (size_t i = 0; i < LENGTH(renamed); i++) {
@@ -72,11 +77,16 @@ static size_t translate_long_form(char **rest, struct strlist *words)
         }
     }
     if (equal(rest[0], "container"))
-        return is_one_of(rest[1],
-                         "run logs exec cp stop kill wait start restart rm commit inspect");
+        return is_one_of(rest[1], "run logs exec cp stop kill wait start restart rm commit");
     if (equal(rest[0], "image"))
-        return is_one_of(rest[1], "pull push load save inspect tag build");
+        return is_one_of(rest[1], "pull push load save tag build");
     return equal(rest[0], "system") && equal(rest[1], "df");
+}
+
+void shorten_command(char **rest, struct strlist *words)
+{
+    for (rest += translate_long_form(rest, words); *rest; rest++)
+        strlist_add(words, *rest);
 }
 
 int translate_call(char **argv, struct strlist *words, struct error *err)
@@ -90,8 +100,6 @@ int translate_call(char **argv, struct strlist *words, struct error *err)
         strlist_add(words, "runtime");
     else if (is_one_of(name, "nvidia-container-runtime-hook nvidia-container-toolkit"))
         strlist_add(words, "hook");
-    else
-        rest += translate_long_form(rest, words);
 
     for (; *rest; rest++)
         strlist_add(words, *rest);

@@ -16,7 +16,10 @@ static int prune_containers(struct listing *listing, struct strlist *removed, st
 {
     for (size_t i = 0; i < listing->containers.count; i++) {
         const struct container *container = &listing->containers.items[i];
-        if (container->running || container->is_restarting)
+        AUTO(container) opened = {};
+
+        if (container->running || (container_read(&listing->store, container->id.hex, &opened) &&
+                                   service_is_wanted(&opened)))
             continue;
         if (container_remove(&listing->store, container, err) < 0)
             return -1;

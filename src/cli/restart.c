@@ -2,12 +2,26 @@
 #include "cli/run_options.h"
 #include "cli/start.h"
 #include "cli/stop.h"
+#include "gpu/plan.h"
+
+/* GPUs that are only busy may be those of the very container. */
+static int check_that_gpus_exist(const char *wanted, struct error *err)
+{
+    struct gpu_request request = {chosen_sysroot(), wanted, &(struct strlist){}, &(struct tree){}};
+    AUTO(gpu_plan) plan = {};
+
+    if (wanted && gpu_plan_make(&request, &plan, err) < 0)
+        return err->code == EBUSY ? 0 : -1;
+    return plan.lack ? fail(err, ENODEV, "--gpus %s: %s", wanted, plan.lack) : 0;
+}
 
 static int restart_containers(const struct arguments *args, struct error *err)
 {
     AUTO(selection) selection = {};
 
-    if (check_gpu_options(args, err) < 0 || selection_open(&selection, args, false, err) < 0)
+    if (check_gpu_options(args, err) < 0 ||
+        check_that_gpus_exist(option_value(args, "gpus"), err) < 0 ||
+        selection_open(&selection, args, false, err) < 0)
         return -1;
     for (size_t i = 0; i < selection.count; i++)
         if (json_get_flag(selection.items[i].container.settings, "remove"))

@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "store/collect.h"
 #include "store/item.h"
+#include "store/shared.h"
 
 struct removal {
     struct listing listing; /* read once; what has gone since has an empty key in it */
@@ -68,6 +69,14 @@ static int remove_image(struct removal *removal, const char *key, struct error *
     return 0;
 }
 
+static bool is_shared(const char *text)
+{
+    AUTO(store) shared = {};
+    AUTO(image) image = {};
+
+    return shared_store_open(&shared) && image_find(&shared, text, &image, &(struct error){}) == 0;
+}
+
 static int remove_by_id(struct removal *removal, const char *text, struct error *err)
 {
     const struct listing *listing = &removal->listing;
@@ -76,7 +85,9 @@ static int remove_by_id(struct removal *removal, const char *text, struct error 
 
     image_list_match(&listing->images, text, &keys);
     if (image_find(&listing->store, keys.count ? keys.items[0] : text, &first, err) < 0)
-        return -1;
+        return is_shared(text)
+                   ? fail(err, EPERM, "it is shared; 'sudo gpubox share --remove' removes it")
+                   : -1;
     /* One image may be here twice: as it was pulled, and as it was saved and loaded. */
     for (size_t i = 0; i < keys.count; i++) {
         AUTO(image) image = {};

@@ -53,6 +53,11 @@ static int serve(struct launch *launch, struct error *err)
         service_report_ready(); /* to stay stopped is no failure */
     else if ((status = launch_container(launch, err)) < 0)
         print_error(err);
+    if (status < 0 && !launch->is_alone && /* after a restart, nobody reads what we print */
+        (launch->log.dir || launch_open_log(launch, &(struct error){}) == 0)) {
+        launch->is_alone = true;
+        launch_tell(launch, err->text);
+    }
     return service_exit_status(&launch->container, status != 0);
 }
 

@@ -37,6 +37,13 @@ bool container_is_service(const struct container *container)
     return policy_of(container) && !equal(policy_of(container), "no");
 }
 
+bool service_is_wanted(const struct container *container)
+{
+    return container_is_service(container) && !container_has_mark(container, MARK_HALTED) &&
+           (container->is_restarting || container->exit_status < 0 ||
+            !after_prefix(policy_of(container), ON_FAILURE));
+}
+
 static char *unit_path(const struct container *container)
 {
     const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");

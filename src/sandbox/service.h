@@ -9,6 +9,8 @@
 /* Takes Docker's no, always, unless-stopped or on-failure[:COUNT]. */
 int restart_policy_check(const char *text, struct error *err);
 bool container_is_service(const struct container *container);
+/* For one that does not run: whether systemd is to start it again, also after a crash. */
+bool service_is_wanted(const struct container *container);
 
 /* Writes the unit and starts it. What the supervisor said until the command ran, or failed to, is
  * appended to `messages`. After a failure the unit is stopped. */

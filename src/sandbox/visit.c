@@ -1,6 +1,7 @@
 #include "sandbox/visit.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -178,9 +179,33 @@ static int make_identity(const struct visit *visit, const struct sandbox *proces
     return make_user_namespace(process->uid, process->gid, caller_is_root, err);
 }
 
-static bool pass_on(void *, int stream, const char *bytes, size_t size)
+static bool is_asked_to_end()
 {
-    return fd_write_all(stream, bytes, size) == 0;
+    sigset_t pending;
+
+    sigpending(&pending);
+    return sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM) ||
+           sigismember(&pending, SIGHUP);
+}
+
+/* A pipe takes PIPE_BUF bytes without blocking, so a reader that stalls cannot keep us from a
+ * signal. `failure` gets the errno of a write that fails. */
+static bool pass_on(void *failure, int stream, const char *bytes, size_t size)
+{
+    size_t most = lseek(stream, 0, SEEK_CUR) < 0 ? PIPE_BUF : size;
+
+    while (size > 0) {
+        bool has_room = poll(&(struct pollfd){stream, POLLOUT}, 1, 500) > 0;
+        ssize_t written = has_room ? write(stream, bytes, size < most ? size : most) : 0;
+
+        if (written < 0 && errno != EAGAIN && errno != EPIPE)
+            *(int *)failure = errno;
+        if (written < 0 ? errno != EAGAIN : !has_room && is_asked_to_end())
+            return false;
+        if (written > 0)
+            bytes += written, size -= (size_t)written;
+    }
+    return true;
 }
 
 static bool is_one_file(int first, int second)
@@ -228,15 +253,21 @@ static int send_request(const struct visit *visit, const struct sandbox *process
 
 int visit_execute(const struct visit *visit, const struct sandbox *process, struct error *err)
 {
-    AUTO(attendant) attendant = attendant_make(process->interactive);
+    struct attendant attendant = attendant_make(process->interactive);
     struct message end = {MESSAGE_ENDED, 128 + SIGKILL};
+    int lost_output = 0;
 
-    if (send_request(visit, process, &attendant, err) < 0)
-        return -1;
-    if (process->is_detached)
+    attendant.hooks.context = &lost_output;
+    if (send_request(visit, process, &attendant, &end.error) < 0)
+        end.value = -1;
+    else if (process->is_detached)
         message_receive(visit->socket, &end, nullptr);
     else
         attend(&attendant, visit->socket, &end);
+    attendant_clear(&attendant);
+    if (lost_output)
+        return fail(err, lost_output, "cannot write the command's output: %s",
+                    strerror(lost_output));
     *err = end.error;
     return end.value;
 }

@@ -55,7 +55,7 @@ void image_list_match(const struct image_list *images, const char *text, struct 
 
     for (size_t i = 0; hex && i < images->count; i++)
         if (after_prefix(images->items[i].id.hex, hex) ||
-            after_prefix(images->items[i].key.hex, hex))
+            (strlen(hex) >= SHORT_ID && after_prefix(images->items[i].key.hex, hex)))
             strlist_add(keys, images->items[i].key.hex);
 }
 

@@ -56,6 +56,7 @@ struct image_list {
 
 /* Every image, the newest first. */
 int image_list_read(const struct store *store, struct image_list *images, struct error *err);
-/* Appends the keys of the images whose id or key starts with `text`. */
+/* Appends the keys of the images whose id starts with `text`, or whose key does with 12 digits or
+ * more. */
 void image_list_match(const struct image_list *images, const char *text, struct strlist *keys);
 void image_list_clear(struct image_list *images);
