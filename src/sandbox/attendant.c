@@ -9,6 +9,7 @@
 #include "base/clock.h"
 
 constexpr double GRACE_SECONDS = 0.3;
+constexpr double RECENT_SECONDS = 5;
 constexpr int LAST_READS = 64; /* more than a pipe or a pty holds */
 
 enum {
@@ -50,6 +51,22 @@ static void signal_command(int init, enum message_kind kind, int number)
     message_send(init, &(struct message){kind, number}, nullptr);
 }
 
+static bool asks_for_end(int number)
+{
+    return number == SIGINT || number == SIGTERM || number == SIGHUP;
+}
+
+bool attendant_is_asked_to_end(const struct attendant *attendant)
+{
+    sigset_t pending;
+
+    sigpending(&pending);
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (asks_for_end(number) && sigismember(&pending, number))
+            return true;
+    return attendant->last_asked > 0 && clock_now() - attendant->last_asked < RECENT_SECONDS;
+}
+
 static void forward_signal(struct attendant *attendant, int signals, int init)
 {
     struct signalfd_siginfo signal;
@@ -58,6 +75,8 @@ static void forward_signal(struct attendant *attendant, int signals, int init)
         return;
 
     int number = (int)signal.ssi_signo;
+    if (asks_for_end(number))
+        attendant->last_asked = clock_now();
     if (number == SIGTERM && attendant->hooks.lingers && attendant->grace_end == 0)
         attendant->grace_end = clock_now() + GRACE_SECONDS;
     if (number == SIGWINCH && attendant->relay.master >= 0) {

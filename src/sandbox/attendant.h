@@ -25,7 +25,8 @@ struct attendant {
     bool lost_lifeline;
     bool interactive;
     struct relay relay;
-    double grace_end; /* after a SIGTERM; else 0 */
+    double last_asked; /* when it passed on a signal that asks for the end; else 0 */
+    double grace_end;  /* after a SIGTERM; else 0 */
 };
 
 /* It blocks every signal, for good, and passes them on once it attends. */
@@ -34,5 +35,7 @@ struct attendant attendant_make(bool interactive);
 int attendant_make_pipes(struct attendant *attendant, struct enclosed *stdio);
 /* Returns true with init's last message, or false if init has gone without one. */
 bool attend(struct attendant *attendant, int init, struct message *end);
+/* Whether such a signal has just been passed on, or waits for that. */
+bool attendant_is_asked_to_end(const struct attendant *attendant);
 /* Passes on the last of the output. */
 void attendant_clear(struct attendant *attendant);

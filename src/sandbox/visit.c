@@ -179,29 +179,27 @@ static int make_identity(const struct visit *visit, const struct sandbox *proces
     return make_user_namespace(process->uid, process->gid, caller_is_root, err);
 }
 
-static bool is_asked_to_end()
-{
-    sigset_t pending;
-
-    sigpending(&pending);
-    return sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM) ||
-           sigismember(&pending, SIGHUP);
-}
+struct caller {
+    struct attendant attendant;
+    int failure; /* why some output did not reach it, or 0 */
+};
 
 /* A pipe takes PIPE_BUF bytes without blocking, so a reader that stalls cannot keep us from a
- * signal. `failure` gets the errno of a write that fails. */
-static bool pass_on(void *failure, int stream, const char *bytes, size_t size)
+ * signal. */
+static bool pass_on(void *context, int stream, const char *bytes, size_t size)
 {
+    struct caller *caller = context;
     size_t most = lseek(stream, 0, SEEK_CUR) < 0 ? PIPE_BUF : size;
 
     while (size > 0) {
         bool has_room = poll(&(struct pollfd){stream, POLLOUT}, 1, 500) > 0;
         ssize_t written = has_room ? write(stream, bytes, size < most ? size : most) : 0;
 
-        if (written < 0 && errno != EAGAIN && errno != EPIPE)
-            *(int *)failure = errno;
-        if (written < 0 ? errno != EAGAIN : !has_room && is_asked_to_end())
+        if (written < 0 ? errno != EAGAIN
+                        : !has_room && attendant_is_asked_to_end(&caller->attendant)) {
+            caller->failure = has_room ? errno : EINTR;
             return false;
+        }
         if (written > 0)
             bytes += written, size -= (size_t)written;
     }
@@ -253,21 +251,21 @@ static int send_request(const struct visit *visit, const struct sandbox *process
 
 int visit_execute(const struct visit *visit, const struct sandbox *process, struct error *err)
 {
-    struct attendant attendant = attendant_make(process->interactive);
+    struct caller caller = {attendant_make(process->interactive)};
     struct message end = {MESSAGE_ENDED, 128 + SIGKILL};
-    int lost_output = 0;
 
-    attendant.hooks.context = &lost_output;
-    if (send_request(visit, process, &attendant, &end.error) < 0)
+    caller.attendant.hooks.context = &caller;
+    if (send_request(visit, process, &caller.attendant, &end.error) < 0)
         end.value = -1;
     else if (process->is_detached)
         message_receive(visit->socket, &end, nullptr);
     else
-        attend(&attendant, visit->socket, &end);
-    attendant_clear(&attendant);
-    if (lost_output)
-        return fail(err, lost_output, "cannot write the command's output: %s",
-                    strerror(lost_output));
+        attend(&caller.attendant, visit->socket, &end);
+    attendant_clear(&caller.attendant);
+    /* A reader that has left wants no more, and after a signal the status says enough. */
+    if (caller.failure && caller.failure != EPIPE && (caller.failure != EINTR || end.value == 0))
+        return fail(err, caller.failure, "cannot write the command's output: %s",
+                    strerror(caller.failure));
     *err = end.error;
     return end.value;
 }
