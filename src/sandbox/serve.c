@@ -233,9 +233,9 @@ void serve_container(const struct sandbox *sandbox, int supervisor, bool caller_
             continue;
     }
     kill_descendants();
-    message_send(supervisor, &end, nullptr);
     for (size_t i = 1; i < server.count; i++)
         if (server.peers[i].is_welcome)
             see_off(&server.peers[i], server.peers[i].pid ? 128 + SIGKILL : end.value);
+    message_send(supervisor, &end, nullptr); /* last, since we die with it */
     free(server.peers);
 }
