@@ -3,7 +3,7 @@
 
 constexpr unsigned DEPTH = 32; /* of the strips of a and b that a block holds at a time */
 constexpr unsigned SIDE = 16;  /* of the squares that the tensor cores take */
-constexpr unsigned SKEW = 8;   /* spreads a column over the banks of shared memory */
+constexpr unsigned SKEW = 16;  /* spreads a column over the banks; rows must start on 32 bytes */
 constexpr unsigned WARPS = BLOCK_THREADS / 32;
 constexpr int BY_ROWS = 0;
 
