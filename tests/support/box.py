@@ -107,6 +107,7 @@ class Box:
             "GPUBOX_SYSROOT": str(home / "bare-host"),
             # Nothing listens here, so no slip can take a test to a public registry.
             "https_proxy": "http://127.0.0.1:9",
+            "OMPI_MCA_plm_rsh_agent": "false",  # or Open MPI needs ssh, even on one host
             **{k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")},
         }
 
