@@ -73,6 +73,19 @@ def test_mig_instances(box):
     ]
 
 
+def test_the_list_asks_nvml_only_for_what_the_kernel_does_not_tell(box):
+    Server(box.home / "host", 1).admit(box)
+    from_nvml = f"GPU 0: NVIDIA H100 80GB HBM3 (UUID: {uuid_of(0)})\n"
+    assert box("gpus", "-L").stdout == from_nvml  # a container may hide MIG's instances
+    kernel = box.home / "host/proc/driver/nvidia"
+    (kernel / "capabilities").mkdir()
+    assert box("gpus", "-L").stdout == f"GPU 0: Made-up GPU (UUID: {uuid_of(0)})\n"
+    assert box.json("gpus", "-L", "--json")["gpus"][0]["celsius"] == 31
+    (information,) = kernel.glob("gpus/*/information")
+    information.write_text(information.read_text().replace(uuid_of(0), "GPU-????"))
+    assert box("gpus", "-L").stdout == from_nvml
+
+
 def test_topology(box):
     server = Server(box.home / "host", 8).admit(box)
     switch = ["pci0000:00", "0000:00:01.0", "0000:01:00.0"]

@@ -140,6 +140,13 @@ static void print_status(const struct arguments *args, const struct machine *mac
         print_tables(gpus);
 }
 
+static enum status_detail detail_for(const struct arguments *args)
+{
+    if (option_is_set(args, "topology"))
+        return DETAIL_LINKS;
+    return option_is_set(args, "list") && !option_is_set(args, "json") ? DETAIL_NAMES : DETAIL_USE;
+}
+
 static int show_gpus(const struct arguments *args, struct error *err)
 {
     const char *interval = option_value(args, "interval");
@@ -159,8 +166,7 @@ static int show_gpus(const struct arguments *args, struct error *err)
         !option_is_set(args, "list") && !option_is_set(args, "topology"))
         screen_open(&screen);
     for (bool goes_on = true; goes_on;) {
-        autojson json_object *status =
-            gpu_status_read(&machine, &session, option_is_set(args, "topology"), err);
+        autojson json_object *status = gpu_status_read(&machine, &session, detail_for(args), err);
 
         session.is_awaited = false;
         if (!status)

@@ -113,7 +113,8 @@ int claim_free_gpus(struct machine *machine, size_t count, struct choice *choice
     if (claims < 0)
         return fail(err, ENOTSUP, "GPUs cannot be claimed without /dev/nvidiactl, as on WSL2");
 
-    autojson json_object *report = gpu_status_read(machine, &session, count > 1, err);
+    autojson json_object *report =
+        gpu_status_read(machine, &session, count > 1 ? DETAIL_LINKS : DETAIL_USE, err);
     json_object *status = json_get(report, "gpus", json_type_array);
     if (!report)
         return fail_within(err, "cannot tell which are free");

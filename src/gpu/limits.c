@@ -68,7 +68,7 @@ int mps_plan_make(struct machine *machine, const struct choice *choice, struct g
                     "nvidia-cuda-mps-control is missing; install nvidia-cuda-mps (Debian) or "
                     "nvidia-compute-utils (Ubuntu)");
 
-    autojson json_object *status = gpu_status_read(machine, &session, false, err);
+    autojson json_object *status = gpu_status_read(machine, &session, DETAIL_USE, err);
     for (size_t i = 0; i < machine->gpus.count && status; i++) {
         json_object *gpu = json_object_array_get_idx(json_get(status, "gpus", json_type_array), i);
 

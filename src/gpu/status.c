@@ -105,17 +105,21 @@ static void complete(const struct reading *reading, size_t index, json_object *o
         json_object_object_add(out, "processes", processes);
 }
 
-json_object *gpu_status_read(struct machine *machine, struct nvml_session *session, bool with_links,
-                             struct error *err)
+json_object *gpu_status_read(struct machine *machine, struct nvml_session *session,
+                             enum status_detail detail, struct error *err)
 {
     AUTO(reading) reading = {machine, session, claims_open(machine), json_object_new_object()};
+    bool needs_nvml =
+        detail != DETAIL_NAMES || !gpu_list_has_all_names(&machine->host, &machine->gpus);
 
-    if (machine->host.may_run && !session->pid && machine_open_nvml(machine, session, err) < 0)
+    if (needs_nvml && machine->host.may_run && !session->pid &&
+        machine_open_nvml(machine, session, err) < 0)
         return nullptr;
 
     json_object *status =
-        session->pid ? nvml_session_ask(session, with_links ? NVML_LINKS : NVML_STATUS, err)
-                     : json_object_new_object();
+        session->pid
+            ? nvml_session_ask(session, detail == DETAIL_LINKS ? NVML_LINKS : NVML_STATUS, err)
+            : json_object_new_object();
     if (!status)
         return nullptr;
 

@@ -80,6 +80,14 @@ void gpu_list_read(const struct host *host, struct gpu_list *gpus)
             *array_append(gpus->items, gpus->count) = gpu;
 }
 
+bool gpu_list_has_all_names(const struct host *host, const struct gpu_list *gpus)
+{
+    for (const struct gpu *gpu = gpus->items; gpu < gpus->items + gpus->count; gpu++)
+        if (!*gpu->uuid || equal(gpu->model, "Unknown") || gpu->instance_count > 0)
+            return false;
+    return host_has(host, CAPABILITIES); /* a container may hide that, and so the instances */
+}
+
 void gpu_list_clear(struct gpu_list *gpus)
 {
     free(gpus->items);

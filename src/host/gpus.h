@@ -35,6 +35,8 @@ struct gpu_list {
 };
 
 void gpu_list_read(const struct host *host, struct gpu_list *gpus);
+/* Whether NVML would add no name or UUID to the list, of a GPU or of a MIG instance. */
+bool gpu_list_has_all_names(const struct host *host, const struct gpu_list *gpus);
 void gpu_list_clear(struct gpu_list *gpus);
 
 /* Whether this is Windows' Linux, where the GPUs are behind /dev/dxg. */
