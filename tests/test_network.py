@@ -135,6 +135,7 @@ def test_a_builds_steps_have_a_private_network(lan):
     assert build() == ([NEIGHBOUR, "@127.0.0.1", f"hello@{NEIGHBOUR}"], False)
     wait_until(lambda: not is_alive("--no-netns-quit"), "pasta is gone", seconds=60)
     assert build("--network=host") == ([NEIGHBOUR, "hello@127.0.0.1", f"hello@{NEIGHBOUR}"], False)
+    assert build("--network=none") == (["@127.0.0.1", f"@{NEIGHBOUR}"], False)
     lan.machine.sh("rm /dev/net/tun")
     assert build() == (["@127.0.0.1", f"@{NEIGHBOUR}"], True)
 

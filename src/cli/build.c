@@ -272,11 +272,6 @@ static void keep_limit(const char *name, unsigned resource, uint64_t most, struc
                       xasprintf("--ulimit=%s=%u", name, (unsigned)smaller(limit.rlim_cur, most)));
 }
 
-static bool has_private_network(const struct build *build)
-{
-    return !is_one_of(option_value(build->args, "network"), "host none");
-}
-
 static void add_resolvers(struct strlist *words)
 {
     AUTO(strlist) addresses = {};
@@ -319,7 +314,7 @@ static void add_options(const struct build *build, struct strlist *words)
                   " ");
     strlist_add(words, geteuid() == 0 ? "--isolation=oci" : "--isolation=rootless");
     strlist_adopt(words, xasprintf("--signature-policy=%s/policy.json", build->buildah.folder));
-    if (has_private_network(build))
+    if (!is_one_of(option_value(args, "network"), "host none"))
         add_resolvers(words);
     withhold_proxy_logins(build, words);
     keep_limit("nofile", RLIMIT_NOFILE, INT32_MAX, words);
@@ -327,8 +322,7 @@ static void add_options(const struct build *build, struct strlist *words)
     for (size_t i = 0; i < args->option_count; i++) {
         const struct given_option *option = &args->options[i];
         if (is_one_of(option->spec->name,
-                      "no-cache quiet secret ssh platform shm-size add-host ulimit") ||
-            (equal(option->spec->name, "network") && equal(option->value, "none")))
+                      "no-cache quiet secret ssh platform shm-size add-host ulimit"))
             strlist_adopt(words, xasprintf("--%s=%s", option->spec->name, option->value));
     }
     for (size_t i = 0; i < build->wish.arguments.count; i++) {
@@ -363,7 +357,7 @@ static int run_steps(struct build *build, struct buffer *id, struct error *err)
         add_file(build, "ignorefile", "dockerignore", ignored, &words, err) < 0)
         return -1;
     strlist_add(&words, context ? context : build->context);
-    step_announce(&build->gpus, has_private_network(build) ? complaint : nullptr);
+    step_announce(&build->gpus, option_value(build->args, "network"), complaint);
 
     int status = buildah_show(&build->buildah, &words, err);
     tell_of_network(complaint);

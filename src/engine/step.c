@@ -22,7 +22,7 @@
 
 constexpr int MAX_NOTES = 64 << 20;
 
-void step_announce(const struct gpu_request *request, const char *complaint)
+void step_announce(const struct gpu_request *request, const char *network, const char *complaint)
 {
     autojson json_object *object = json_object_new_object();
 
@@ -30,6 +30,7 @@ void step_announce(const struct gpu_request *request, const char *complaint)
     json_set_string(object, "gpus", request->gpus);
     json_set_string(object, "scheduler", request->scheduler);
     json_set_string(object, "assigned", request->assigned);
+    json_set_string(object, "network", network);
     json_set_string(object, "complaint", complaint);
     json_set_int(object, "builder", getpid());
     setenv(REQUEST_VARIABLE, json_compact(object), 1);
@@ -126,6 +127,18 @@ static void turn_cuda_cache_off(struct oci_bundle *bundle)
     json_set_strings(json_get(bundle->spec, "process", json_type_object), "env", &bundle->env);
 }
 
+/* Buildah's own --network=none would yield to a base image's ONBUILD RUN --network=host. */
+static int enter_network(json_object *wish, int lifeline, struct error *err)
+{
+    const char *network = json_get_string(wish, "network");
+
+    if (equal(network, "host"))
+        return 0;
+    if (equal(network, "none"))
+        return step_network_isolate(err);
+    return step_network_enter(lifeline, json_get_string(wish, "complaint"), err);
+}
+
 int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct gpu_plan *plan,
                struct error *err)
 {
@@ -136,10 +149,9 @@ int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct 
                                   &bundle->root,
                                   .scheduler = json_get_string(wish, "scheduler"),
                                   .assigned = json_get_string(wish, "assigned")};
-    const char *complaint = json_get_string(wish, "complaint");
     autoclose int lifeline = watch_step(command, (pid_t)json_get_int(wish, "builder", 0));
 
-    if (complaint && step_network_enter(lifeline, complaint, err) < 0)
+    if (enter_network(wish, lifeline, err) < 0)
         return -1;
     turn_cuda_cache_off(bundle);
     if (!request.gpus)

@@ -5,9 +5,9 @@
 #include "engine/oci.h"
 
 /* Makes the runtimes that this process's children start treat their containers as steps. The
- * request's `env` and `image` do not count. With `complaint`, each step gets a private network, as
- * engine/step_network.h says. */
-void step_announce(const struct gpu_request *request, const char *complaint);
+ * request's `env` and `image` do not count. `network` is "host", "none", or anything else for a
+ * private one; engine/step_network.h explains `complaint`. */
+void step_announce(const struct gpu_request *request, const char *network, const char *complaint);
 bool is_build_step();
 
 /* Makes the plan, which is empty with no GPU, and puts its files and places in the root. `command`

@@ -29,6 +29,13 @@
     _exit(EXIT_SUCCESS);
 }
 
+int step_network_isolate(struct error *err)
+{
+    if (unshare(CLONE_NEWNET) < 0)
+        return fail_errno(err, "cannot give the step a network of its own; try --network host");
+    return network_set_up_inside(err);
+}
+
 int step_network_enter(int lifeline, const char *complaint, struct error *err)
 {
     pid_t self = getpid();
@@ -42,9 +49,7 @@ int step_network_enter(int lifeline, const char *complaint, struct error *err)
     if (process_fork_background((int[]){ends[1], lifeline}, 2))
         keep_connected(self, ends[1], lifeline, complaint);
     close(ends[1]);
-    if (unshare(CLONE_NEWNET) < 0)
-        return fail_errno(err, "cannot give the step a network of its own; try --network host");
-    if (network_set_up_inside(err) < 0)
+    if (step_network_isolate(err) < 0)
         return -1;
     if (send(channel, "", 1, MSG_NOSIGNAL) != 1 || TEMP_FAILURE_RETRY(read(channel, &sign, 1)) < 0)
         return fail_errno(err, "cannot connect the step's network");
