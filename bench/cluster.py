@@ -3,10 +3,10 @@
 import os
 import shutil
 import statistics
-import subprocess
 from pathlib import Path
 
 from engines import Gpubox, fresh, measure
+from mpi_link import compare_links
 from support.box import BUILD, ROOT
 from support.real_images import (
     ENVIRONMENTS,
@@ -18,23 +18,7 @@ from support.real_images import (
 )
 from support.registry import Registry
 
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root"]
 RUNS = 41
-
-
-def compare_links(ways: dict[str, list[str]], program: str, env: dict[str, str]) -> None:
-    results: dict[str, list[list[float]]] = {name: [] for name in ways}
-    for _ in range(RUNS):
-        for name, prefix in ways.items():
-            output = subprocess.check_output(
-                [*MPIRUN, "-np", "2", *prefix, program, "time"], env=env
-            )
-            results[name].append([float(word) for word in output.split()])
-    for name, runs in results.items():
-        latencies, rates = zip(*runs, strict=True)
-        best = f"8 bytes in {min(latencies) * 1e9:.1f} ns, 8 MiB at {max(rates) / 1e9:.2f} GB/s"
-        usual = f"{statistics.median(latencies) * 1e9:.1f} and {statistics.median(rates) / 1e9:.2f}"
-        print(f"  {name:12} {best}  (the best; medians {usual})")
 
 
 def ranks() -> None:
@@ -42,15 +26,12 @@ def ranks() -> None:
         print("\nSkipped the ranks: they need Open MPI, its compiler and MPICH.")
         return
     with Registry(WORK / "registry") as registry, fresh(Gpubox) as gpubox:
-        image, program = push_layers(registry, "mpi", [mpi_layer("openmpi")]), f"{gpubox.home}/mpi"
-        measure("mpicc.openmpi", "-O2", ROOT / "tests/mocks/exchange.c", "-o", program)
+        image, folder = push_layers(registry, "mpi", [mpi_layer("openmpi")]), gpubox.home / "mpi"
+        folder.mkdir()
+        measure("mpicc.openmpi", "-O2", ROOT / "tests/mocks/exchange.c", "-o", folder / "exchange")
         gpubox("pull", image)
-        ways = {
-            "bare": [],
-            "containers": [f"{BUILD}/gpubox", "run", f"-v{program}:{program}", image],
-        }
-        print(f"\nTwo ranks of Open MPI on one node: {RUNS} runs each, in turn")
-        compare_links(ways, program, gpubox.env)
+        ways = {"bare": [], "containers": [f"{BUILD}/gpubox", "run", f"-v{folder}:{folder}", image]}
+        compare_links({**ways, "bare, again": []}, folder / "exchange", gpubox.env)
         # Open MPI 4's mpirun can hang when many ranks end at once, also with no container.
         print("Starting 64 ranks of `true` with MPICH's mpiexec")
         ways["containers"].insert(2, "--as-rank")

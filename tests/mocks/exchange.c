@@ -1,5 +1,5 @@
-/* An MPI program. Each rank passes 8 MiB round a ring and checks them; or, with the argument
- * "time", the first two measure the link between them. */
+/* An MPI program. Each rank passes 8 MiB round a ring and checks them. Two ranks that are given a
+ * named pipe each then measure the link between them, once for every byte that comes through. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ static double ping_pong(int rank, int size, int rounds)
 {
     double best = 1e9;
 
-    for (int batch = 0; batch < 20; batch++) {
+    for (int batch = 0; batch < 3; batch++) {
         double start = MPI_Wtime();
 
         for (int round = 0; round < 2 * rounds; round++) {
@@ -28,6 +28,23 @@ static double ping_pong(int rank, int size, int rounds)
         best = seconds < best ? seconds : best;
     }
     return best;
+}
+
+/* Between turns the ranks sleep, which leaves their cores to another job. */
+static void measure_in_turns(int rank, const char *pipe)
+{
+    FILE *turns = fopen(pipe, "r");
+
+    if (!turns)
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    while (getc(turns) != EOF) {
+        double latency = ping_pong(rank, 8, 2000), large = ping_pong(rank, LARGE, 2);
+
+        if (rank == 0)
+            printf("%g %g\n", latency, LARGE / large);
+        fflush(stdout);
+    }
+    fclose(turns);
 }
 
 int main(int argc, char **argv)
@@ -45,12 +62,9 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < LARGE; i++)
         if (received[i] != before + 1)
             return EXIT_FAILURE;
-    if (argc == 1) {
+    if (argc == 1)
         printf("rank %d of %d\n", rank, size);
-    } else {
-        double latency = ping_pong(rank, 8, 20000), large = ping_pong(rank, LARGE, 10);
-        if (rank == 0)
-            printf("%g %g\n", latency, LARGE / large);
-    }
+    else
+        measure_in_turns(rank, argv[1 + rank]);
     return MPI_Finalize();
 }
