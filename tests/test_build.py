@@ -315,6 +315,17 @@ def test_steps_have_the_gpu_and_the_tree_is_that_of_a_build_with_none(any_box, h
     assert [name for name in names if ".wh." in name] == ["var/cache/ldconfig/.wh.aux-cache"]
 
 
+def test_the_ldconfig_that_runs_after_a_step_has_no_network(builder, holder, scratch):
+    Host(scratch / "host").install_mocks()
+    builder.env["GPUBOX_SYSROOT"] = str(scratch / "host")
+    holder.sh("ip link add outside type veth")
+    load_gpu_base(builder)
+    own = "printf '#!/bin/sh\\ncat /proc/net/dev > /seen' > /sbin/ldconfig"
+    build(builder, f"FROM gpu\nRUN cp /new.so {LIB}/libtrap.so.1 && ldconfig && {own}", "--gpus=1")
+    seen = builder.sh("cat /seen", "--gpus=none", image="built")
+    assert "lo:" in seen and "outside:" not in seen
+
+
 def test_a_cache_with_a_folder_of_the_steps_own_loses_only_the_driver(builder, scratch):
     Host(scratch / "host").install_mocks()
     builder.env["GPUBOX_SYSROOT"] = str(scratch / "host")

@@ -165,7 +165,7 @@ int step_begin(struct oci_bundle *bundle, const struct strlist *command, struct 
     return lend_driver(bundle, command, plan, err);
 }
 
-/* In the container as Buildah described it, with no GPU. */
+/* In the container as Buildah described it, with no GPU and no network. */
 static bool run_ldconfig(const struct oci_bundle *bundle, json_object *notes)
 {
     json_object *spec = json_get(notes, "spec", json_type_object);
@@ -181,7 +181,8 @@ static bool run_ldconfig(const struct oci_bundle *bundle, json_object *notes)
             stpcpy(command.items[i], "run");
 
     const char *text = json_compact(spec);
-    if (file_write(AT_FDCWD, bundle->path, text, strlen(text), 0600, &ignored) < 0)
+    if (file_write(AT_FDCWD, bundle->path, text, strlen(text), 0600, &ignored) < 0 ||
+        step_network_isolate(&ignored) < 0)
         return false;
 
     bool had_notes = tree_stat(&bundle->root, LDCONFIG_NOTES, 0, &(struct stat){}) == 0;
