@@ -77,6 +77,7 @@ CASES = [
     ("fails wrong-architecture", {}, {**HERE, "architecture": "s390x"}),
     ("runs gpu-unknown", {}, {"driver": None}),
     ("fails driver-unfit", {TORCH: torch_library("sm_60")}, {"gpu": "P40", "driver": "590"}),
+    ("fails driver-unfit cuda-too-new", {}, {"gpu": None, "driver": "470"}),
     (
         "fails cpu-wheel",
         {TORCH: None, f"{SITE}/torch/version.py": "__version__ = '2.5.0+cpu'\ncuda = None\n"},

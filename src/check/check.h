@@ -14,6 +14,7 @@ struct judged {
     struct machine machine;
     struct choice choice; /* all its GPUs */
     bool is_here;
+    bool is_as_found;   /* the driver is the host's own as well */
     const char *driver; /* Null if unknown */
     unsigned *models;   /* the SM numbers of its GPUs, each once */
     size_t model_count;

@@ -93,6 +93,7 @@ int judged_open(struct judged *judged, const char *sysroot, const char *gpu, con
     if (!gpu)
         read_gpus(judged);
     judged->is_here = !gpu;
+    judged->is_as_found = !gpu && !driver;
     if (driver)
         snprintf(version, sizeof machine->gpus.driver_version, "%s%s", driver,
                  strchr(driver, '.') ? "" : NEWEST_OF_BRANCH);

@@ -48,7 +48,7 @@ void driver_unfit(struct check *check, struct report *report)
 {
     const struct judged *judged = &check->judged;
 
-    for (size_t i = 0; i < judged->model_count && judged->driver && !judged->is_here; i++) {
+    for (size_t i = 0; i < judged->model_count && judged->driver && !judged->is_as_found; i++) {
         const struct generation *generation = generation_of(judged->models[i]);
         unsigned branch = version_major(judged->driver);
         bool is_early = branch < generation->first_branch;
