@@ -255,7 +255,8 @@ def test_nothing_is_loaded_from_a_recorded_host(box, host):
 
 @pytest.mark.parametrize("env", [{"MOCK_BUSY": 0}, {"MOCK_TAKEN": 1e9}], ids=["process", "memory"])
 def test_a_gpu_in_use_is_left_alone(box, host, env):
-    report = selftest(box, "--burn=1h", **env)
+    report = selftest(box, "--burn=1h", status=1, **env)
+    assert report.verdict == "skipped" and selftest(box, "device", **env).verdict == "passed"
     assert [status for _, status in report.statuses()] == ["passed"] + ["skipped"] * 7
     assert "--share" in report.tests[1]["reason"] and journal(box, "context") == []
     assert selftest(box, "memory", status=1, **env).verdict == "skipped"
@@ -334,11 +335,11 @@ def test_the_allreduce_has_the_table_of_nccl_tests(box, three):
 
 
 def test_sockets_beside_an_rdma_adapter_are_slow(box, three):
-    three.write("sys/class/infiniband/mlx5_0/node_type", "1: CA\n")
-    assert (
-        "mlx5_0"
-        in selftest(box, "allreduce", MOCK_VIA="NET/Socket/0").figure("allreduce-bus")["cause"]
-    )
+    three.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n")
+    assert selftest(box, "allreduce", MOCK_VIA="NET/Socket/0").verdict == "passed"
+    three.write("sys/class/infiniband/mlx5_1/ports/1/state", "4: ACTIVE\n")
+    report = selftest(box, "allreduce", MOCK_VIA="NET/Socket/0")
+    assert "mlx5_1" in report.figure("allreduce-bus")["cause"]
 
 
 def test_ranks_take_a_gpu_each_and_only_the_first_prints(box, three):
@@ -346,6 +347,18 @@ def test_ranks_take_a_gpu_each_and_only_the_first_prints(box, three):
     (test,) = Report(first[1]).tests
     assert (first[0], test["ranks"], test["transports"], count_wrong(test)) == (0, 3, ["P2P"], 0)
     assert others == [(0, "", "")] * 2 and sorted(journal(box, "context")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "ranks, remote, basis",
+    [(3, 2, "18 NVLinks"), (2, 0, "18 NVLinks"), (3, 0, "PCIe 5.0 x16")],
+    ids=["switch", "bridge", "beyond-the-bridge"],
+)
+def test_ranks_are_rated_by_the_nvlinks_between_them(box, three, ranks, remote, basis):
+    env = {"MOCK_MEMORY": 256 << 20, "MOCK_NVLINKS": 18, "MOCK_REMOTE_TYPE": remote}
+    first, *_ = run_ranks(box, ["--json", "-b64M", "-e64M", "-n1"], [env] * ranks)
+    figure = Report(first[1]).figure("allreduce-bus")
+    assert (figure["basis"], figure["low"]) == (basis, "NVLinks" in basis)
 
 
 def test_a_wrong_sum_on_one_rank_fails_both(box, host):

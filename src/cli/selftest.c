@@ -238,7 +238,7 @@ const struct command selftest_command = {
         "under mpirun or srun the default is allreduce alone. Each checks its results, and\n"
         "sets its figures beside what the hardware should give. It needs no CUDA toolkit,\n"
         "and skips a GPU that somebody is using. The exit status is 1 for a wrong result\n"
-        "or a hang, and if no part could run.\n",
+        "or a hang, and if no part that uses a GPU could run.\n",
     .examples = "gpubox selftest\n"
                 "gpubox selftest bandwidth --gpus device=0,1 --json\n"
                 "gpubox selftest --image pytorch/pytorch --burn 10m\n"

@@ -100,7 +100,7 @@ static void judge_memory(const struct evidence *of, struct verdict *verdict)
 
 static void judge_tested(const struct evidence *of, struct verdict *verdict)
 {
-    rate(verdict, number_of(of->gpu, "totalGlobalMem"), 0, "all of it");
+    rate(verdict, number_of(of->gpu, "totalGlobalMem"), 0, "its whole memory");
 }
 
 static struct link link_of(const struct evidence *of, double copy)
@@ -218,19 +218,32 @@ static void judge_lone_reduction(const struct evidence *of, struct verdict *verd
         judge_memory(of, verdict);
 }
 
+/* An RDMA adapter that has a port up, or null. */
+static const char *find_adapter(struct exam *exam)
+{
+    FOR_EACH (name, rdma_adapters(exam)) {
+        const char *ports = say(exam, "/sys/class/infiniband/%s/ports", name);
+
+        FOR_EACH (port, names_in(exam, ports))
+            if (equal(text_of(exam, "%s/%s/state", ports, port), "4: ACTIVE"))
+                return name;
+    }
+    return nullptr;
+}
+
 /* What a network should give is not known here. */
 static void judge_reduction(const struct evidence *of, struct verdict *verdict)
 {
-    char **adapters = rdma_adapters(of->exam);
+    const char *adapter = find_adapter(of->exam);
 
     verdict->detail = say(of->exam, "%g ranks, %s", measured(of, "ranks"),
                           format_size((uint64_t)json_get_int(of->record, "bytes", 0)).text);
-    if (strlist_contains(&of->transport->ways, "NET/Socket") && *adapters) {
+    if (strlist_contains(&of->transport->ways, "NET/Socket") && adapter) {
         verdict->is_low = true;
         verdict->cause = say(of->exam,
                              "NCCL uses sockets, though this host has the RDMA adapter %s; check "
                              "NCCL_IB_DISABLE, and that libibverbs is installed",
-                             *adapters);
+                             adapter);
     } else if (!of->transport->has_network && measured(of, "bytes") >= LARGE_MESSAGE) {
         rate_path(of, verdict, OF_NVLINK_REDUCING, OF_LINK_REDUCING);
         if (strlist_contains(&of->transport->ways, "SHM"))

@@ -217,11 +217,26 @@ size_t results_count(const struct results *results, const char *status)
     return count;
 }
 
+/* `device` passes on a GPU that is too busy for any other test. */
+static bool has_run_only_device(const struct results *results)
+{
+    for (size_t i = 0; i < json_length(results->tests); i++) {
+        json_object *test = json_object_array_get_idx(results->tests, i);
+
+        if (equal(json_get_string(test, "status"), "passed") &&
+            !equal(json_get_string(test, "part"), "device"))
+            return false;
+    }
+    return true;
+}
+
 const char *results_verdict(const struct results *results)
 {
     if (results->error || results_count(results, "failed") > 0)
         return "failed";
     if (results_count(results, "slow") > 0)
         return "slow";
+    if (results_count(results, "skipped") > 0 && has_run_only_device(results))
+        return "skipped";
     return results_count(results, "passed") > 0 ? "passed" : "skipped";
 }

@@ -7,6 +7,7 @@
  *     MOCK_LINK          bytes a second to and from the host
  *     MOCK_PEERS         bytes a second between GPUs; 0 for no peer access
  *     MOCK_SERIAL        the engines take turns
+ *     MOCK_MEMORY        bytes of memory
  *     MOCK_TAKEN         bytes of its memory that others hold
  *     MOCK_JOURNAL       a file that gets a line for each context, and for the memory in use
  */
@@ -20,7 +21,7 @@
 
 constexpr int MOST_GPUS = 16;
 constexpr int MOST_STREAMS = 64;
-constexpr size_t MEMORY = 4 << 20;
+#define MEMORY ((size_t)setting("MOCK_MEMORY", 4 << 20))
 constexpr size_t CONTEXT_MEMORY = 1 << 20;
 constexpr double COMPILE_SECONDS = 0.2;
 constexpr int OUT_OF_MEMORY = 2;

@@ -11,7 +11,7 @@
 #include "cuda.h"
 
 constexpr int MOST_RANKS = 8;
-constexpr int MOST_COUNT = 1 << 20;
+constexpr int MOST_COUNT = 16 << 20;
 constexpr int SYSTEM_ERROR = 2;
 
 struct id {

@@ -19,8 +19,8 @@ constexpr double LONGEST_SILENCE = 2; /* seconds */
 struct introduction {
     struct nccl_id id;
     uint64_t seed, gpu_count;
-    uint64_t room; /* for one buffer */
-    char uuid[40];
+    uint64_t room;              /* for one buffer */
+    char uuid[40], address[16]; /* of its first GPU */
     int fault_code;
     char fault_text[256];
 };
@@ -43,6 +43,7 @@ struct group {
     struct member *members; /* of this rank */
     uint64_t size, offset;  /* of all members, and the number of our first */
     uint64_t seed, most_bytes;
+    unsigned nvlinks; /* the fewest from our first GPU to another member */
 };
 
 #define FOR_EACH_MEMBER(name)                                                                      \
@@ -78,6 +79,7 @@ static void introduce(struct group *group, struct introduction *self)
     self->seed = new_seed();
     self->gpu_count = group->trial->count;
     memcpy(self->uuid, group->first->uuid, sizeof self->uuid);
+    memcpy(self->address, group->first->address, sizeof self->address);
     if (culprit) {
         self->fault_code = culprit->fault.code;
         memcpy(self->fault_text, culprit->fault.text, sizeof self->fault_text - 1);
@@ -146,6 +148,22 @@ static void choose_largest(struct group *group, const struct introduction *all)
         record_note("the memory has room for sizes up to %s", format_size(group->most_bytes).text);
 }
 
+/* A bridge joins only two cards, and a ring is as slow as its slowest step. */
+static void count_nvlinks(struct group *group, const struct introduction *all)
+{
+    size_t own = group->trial->count;
+
+    group->nvlinks = UINT_MAX;
+    for (size_t i = 1; i < own + group->meeting.size; i++) {
+        autofree char *peer = xstrndup(
+            i < own ? group->members[i].gpu->address : all[i - own].address, sizeof all->address);
+        unsigned count =
+            i == own + group->meeting.rank ? UINT_MAX : sensors_nvlinks(group->first, peer);
+
+        group->nvlinks = count < group->nvlinks ? count : group->nvlinks;
+    }
+}
+
 /* No rank creates a context before all have looked for other users of their GPUs. */
 static void form(struct group *group)
 {
@@ -159,6 +177,7 @@ static void form(struct group *group)
         return;
     group->seed = all[0].seed;
     choose_largest(group, all);
+    count_nvlinks(group, all);
     NCCL(group->first, ncclGroupStart);
     FOR_EACH_MEMBER(member)
     {
@@ -258,19 +277,6 @@ static void record_row(const struct group *group, uint64_t count, const struct o
     record_end();
 }
 
-/* A bridge joins only two cards, and a ring is as slow as its slowest step. */
-static unsigned fewest_nvlinks(const struct group *group)
-{
-    unsigned fewest = UINT_MAX;
-
-    for (size_t i = 1; i < group->trial->count; i++) {
-        unsigned count = sensors_nvlinks(group->first, group->members[i].gpu);
-
-        fewest = count < fewest ? count : fewest;
-    }
-    return fewest;
-}
-
 static void record_speed(const struct group *group, uint64_t bytes, double seconds)
 {
     double size = (double)group->size, speed = (double)bytes / seconds;
@@ -283,8 +289,8 @@ static void record_speed(const struct group *group, uint64_t bytes, double secon
     record_number("bytes", (double)bytes);
     record_number("ranks", size);
     record_link(group->first);
-    if (group->trial->count > 1)
-        record_number("nvlinks", fewest_nvlinks(group));
+    if (size > 1)
+        record_number("nvlinks", group->nvlinks);
     record_end();
 }
 

@@ -121,7 +121,7 @@ static void test_pair(struct copy copy)
     if (time_link(&copy, "peer-copy", copy_to_peer)) {
         record_number("peer", peer->number);
         record_number("direct", is_direct);
-        record_number("nvlinks", sensors_nvlinks(gpu, peer));
+        record_number("nvlinks", sensors_nvlinks(gpu, peer->address));
         record_end();
     }
     if (is_direct)

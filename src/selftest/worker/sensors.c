@@ -113,7 +113,7 @@ double sensors_used_memory(const struct gpu *gpu)
     return ASK(gpu, "GetMemoryInfo", (void *, void *), &first) == 0 ? (double)first.used : NAN;
 }
 
-static bool leads_to(const struct gpu *gpu, unsigned link, const struct gpu *peer)
+static bool leads_to(const struct gpu *gpu, unsigned link, const char *peer)
 {
     struct {
         char short_address[16];
@@ -123,10 +123,10 @@ static bool leads_to(const struct gpu *gpu, unsigned link, const struct gpu *pee
 
     return NUMBER_OF(gpu, "GetNvLinkRemoteDeviceType", link) == REMOTE_SWITCH ||
            (ASK(gpu, "GetNvLinkRemotePciInfo_v2", (void *, unsigned, void *), link, &remote) == 0 &&
-            ends_with(lower_case(remote.address), peer->address));
+            ends_with(lower_case(remote.address), peer));
 }
 
-unsigned sensors_nvlinks(const struct gpu *gpu, const struct gpu *peer)
+unsigned sensors_nvlinks(const struct gpu *gpu, const char *peer)
 {
     unsigned count = 0;
 

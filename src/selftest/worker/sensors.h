@@ -22,8 +22,8 @@ struct ecc_counts sensors_ecc(const struct gpu *gpu);
 double sensors_process_count(const struct gpu *gpu);
 /* Without what the driver reserves. */
 double sensors_used_memory(const struct gpu *gpu);
-/* How many NVLinks lead to `peer`, or to a switch. */
-unsigned sensors_nvlinks(const struct gpu *gpu, const struct gpu *peer);
+/* How many NVLinks lead to the GPU at that PCI address, or to a switch. */
+unsigned sensors_nvlinks(const struct gpu *gpu, const char *peer);
 
 /* These add to the open record. */
 void record_readings(struct readings readings);
