@@ -129,7 +129,7 @@ static const char *describe_cuda(struct exam *exam)
         return "not tried";
     if (json_get_int(cuda, "code", -1) != 0)
         return "cuInit fails";
-    return say(exam, "%s; cuInit works, with %d of the GPUs", version ? version : "unknown",
+    return say(exam, "%s; cuInit works (GPUs: %d)", version ? version : "unknown",
                (int)json_get_int(cuda, "devices", 0));
 }
 
