@@ -13,9 +13,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "-np", "2"]
-LAUNCHES = 101
-TURNS = 15
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "plm_rsh_agent", "false", "-np", "2"]
+LAUNCHES = 201
+TURNS = 5
 
 Figures = list[float]  # seconds for 8 bytes, and bytes a second for 8 MiB
 
@@ -30,7 +30,8 @@ def job(prefix: list[str], program: Path, env: dict[str, str]) -> Iterator[Calla
             os.mkfifo(pipe)
         command = [*MPIRUN, *prefix, str(program), *pipes]
         process = stack.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE))
-        ranks = [stack.enter_context(open(pipe, "wb", buffering=0)) for pipe in pipes]
+        # Opened for writing alone, they would wait for ranks that may never start.
+        ranks = [stack.enter_context(open(pipe, "r+b", buffering=0)) for pipe in pipes]
 
         def turn() -> Figures:
             assert process.stdout
@@ -38,6 +39,8 @@ def job(prefix: list[str], program: Path, env: dict[str, str]) -> Iterator[Calla
                 rank.write(b".")
             return [float(word) for word in process.stdout.readline().split()]
 
+        if not turn():
+            raise RuntimeError(f"{command} failed")
         yield turn
 
 

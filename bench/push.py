@@ -106,7 +106,7 @@ def against_rivals(directory: Path, runs: int) -> None:
         with fresh(Gpubox) as gpubox:
             gpubox.add_layer(tar)
             ours = [push_once(gpubox, run == 0) for run in range(runs)]
-            print(f"  limit: upload alone    {ours[0].registry_seconds:6.2f} s")
+            print(f"  limit: gzip's upload   {ours[0].registry_seconds:6.2f} s")
             report("gpubox", ours, [])
             report("gpubox, zstd", [push_once(gpubox, False, "--compression=zstd")], [])
         for kind in installed(Podman, Docker):
