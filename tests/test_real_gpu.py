@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -117,6 +118,14 @@ def test_a_one_file_image_launches_a_kernel(box):
     box("load", "-i", make_hello(box))
     box("export", "hello", "-o", "hello.sqsh")
     assert "results are right" in box("run", "--rm", "--net=host", "hello.sqsh").stdout
+
+
+def test_selftest_uses_the_images_own_libraries(box, run):
+    run("true")
+    tests = box.json("selftest", "--json", "--gpus=1", "--image", run.image)["tests"]
+    assert {test["status"] for test in tests} <= {"passed", "slow"}, tests
+    notes = "\n".join(note for test in tests for note in test["notes"])
+    assert re.findall(rf"(\w+) \S+ is {re.escape(sys.prefix)}/", notes) == ["cuBLAS", "NCCL"]
 
 
 def test_torch_compile(run):
@@ -260,7 +269,11 @@ def train(box, run):
 
 def test_gpus_agrees_with_nvidia_smi_and_names_the_container(box, run, train):
     wait_until(lambda: "up" in box("logs", "train").stdout, "it has the memory", seconds=120)
-    ours = box.json("gpus", "--json")["gpus"][0]
+    moving = "--query-gpu=utilization.gpu,power.draw"
+    before, ours, after = smi(moving), box.json("gpus", "--json")["gpus"][0], smi(moving)
+    for own, *ends in zip([ours["load"], ours["milliwatts"] / 1000], before, after, strict=True):
+        assert min(map(float, ends)) - 10 <= own <= max(map(float, ends)) + 10
+    assert [str(ours["linkGeneration"])] == smi("--query-gpu=pcie.link.gen.current")
     fields = "name,uuid,memory.used,memory.total,pcie.link.width.current"
     fields += ",temperature.gpu,enforced.power.limit"
     name, uuid, *numbers = smi(f"--query-gpu={fields}")
@@ -323,3 +336,6 @@ def test_ptx_is_compiled_once(box):
     first = compiled()
     assert len(first) > len(before)
     assert box(*words).stdout == "right\n" and compiled() == first
+    for path in first.keys() - before.keys():
+        path.unlink()
+    assert box(*words).stdout == "right\n" and compiled().keys() == first.keys()

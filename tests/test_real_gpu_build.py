@@ -45,7 +45,7 @@ def builder(any_box, namespaces):
 def test_a_step_launches_a_kernel_and_the_tree_is_that_of_a_build_with_no_gpu(builder):
     builder.write("context/Dockerfile", f"FROM test\nRUN {STEP}\nUSER 1000\nRUN /hello || true")
     log = builder("build", "--gpus", "all", "-t", "with", "context").stderr
-    assert log.count("GPU 0, ") == 2 and "results are right" in log
+    assert len(re.findall("GPU 0, .* results are right", log)) == 2
     assert "It has no GPU" in builder("build", "-t", "without", "context").stderr
     assert flattened(builder, "with") == flattened(builder, "without")
     assert "results are right" in builder.sh("/hello", image="with")

@@ -87,9 +87,10 @@ def test_a_wrong_value_fails_the_part(box, words, place):
     assert test["status"] == "failed" and test["reason"].startswith("wrong result")
 
 
-def test_a_hang_times_out_and_frees_the_gpu(box):
-    fault = with_fault(box, "hang fill")
-    (test,) = selftest(box, ONE_GPU, "memory", "--timeout=8s", status=1, **fault).tests
+@pytest.mark.parametrize("kind", ["hang", "spin"], ids=["on-the-host", "in-a-kernel"])
+def test_a_hang_times_out_and_frees_the_gpu(box, kind):
+    fault = with_fault(box, f"{kind} fill")
+    (test,) = selftest(box, ONE_GPU, "memory", "--timeout=5s", status=1, **fault).tests
     assert test["status"] == "failed" and "timed out" in test["reason"]
     assert selftest(box, ONE_GPU, "context").tests[0]["status"] in ("passed", "slow")
 

@@ -2,8 +2,9 @@
  * fault. FAULT is "KIND PLACE [SKIPPED]":
  *
  *     KIND      wrong: one bit flips in what was written; hang: the calling thread sleeps for good,
- *               while the GPU stays idle; crash; or error: the call returns 700
- *     PLACE     up, down, within, peer, cublas, nccl, or a kernel's name
+ *               while the GPU stays idle; spin: a kernel holds a real GPU for half a minute;
+ *               crash; or error: the call returns 700
+ *     PLACE     up, down, within, peer, cublas, cublas-half, nccl, or a kernel's name
  *     SKIPPED   so many such calls go well first
  *
  * Small copies are spared, since they carry the checks' own findings. */
@@ -24,10 +25,22 @@
 constexpr size_t LEAST_COPY = 1 << 16;
 constexpr uint64_t OFFSET = 1000; /* of the byte that goes wrong */
 constexpr int ILLEGAL_ADDRESS = 700;
+constexpr int TYPE_HALF = 2;
+
+static const char spinner[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
+                              ".visible .entry spin() {\n"
+                              "    .reg .u64 %start, %now; .reg .pred %early;\n"
+                              "    mov.u64 %start, %globaltimer;\n"
+                              "again:\n"
+                              "    mov.u64 %now, %globaltimer; sub.u64 %now, %now, %start;\n"
+                              "    setp.lt.u64 %early, %now, 30000000000; @%early bra again;\n"
+                              "    ret;\n"
+                              "}\n";
 
 typedef int copy_function(uint64_t, uint64_t, size_t, void *);
 static copy_function *real_up, *real_down, *real_within;
 static int (*real_peer)(uint64_t, void *, uint64_t, void *, size_t, void *);
+static int (*real_load)(void **, const void *);
 static int (*real_function)(void **, void *, const char *);
 static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                           unsigned, void *, uint64_t **, void *);
@@ -41,6 +54,15 @@ static long skipped;
 static void *chosen_kernel;
 static uint64_t reduced; /* by the open group */
 
+static int spin()
+{
+    void *module = nullptr, *kernel = nullptr;
+
+    real_load(&module, spinner);
+    real_function(&kernel, module, "spin");
+    return real_launch(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
+}
+
 /* After a call at `where` that wrote to `memory`. */
 static int strike(int code, const char *where, uint64_t memory)
 {
@@ -51,6 +73,8 @@ static int strike(int code, const char *where, uint64_t memory)
     real_synchronize();
     if (strcmp(kind, "error") == 0)
         return ILLEGAL_ADDRESS;
+    if (strcmp(kind, "spin") == 0)
+        return spin();
     if (strcmp(kind, "crash") == 0)
         raise(SIGKILL);
     while (strcmp(kind, "hang") == 0)
@@ -104,7 +128,7 @@ static int gemm(void *handle, int turn_a, int turn_b, int m, int n, int k, void 
 {
     return strike(real_gemm(handle, turn_a, turn_b, m, n, k, alpha, a, type_a, lda, b, type_b, ldb,
                             beta, c, type_c, ldc, sums, method),
-                  "cublas", c);
+                  type_c == TYPE_HALF ? "cublas-half" : "cublas", c);
 }
 
 static int reduce(uint64_t from, uint64_t to, size_t count, int type, int operation,
@@ -127,6 +151,7 @@ static const struct {
     {"cuMemcpyDtoHAsync_v2", &real_down, down},
     {"cuMemcpyDtoDAsync_v2", &real_within, within},
     {"cuMemcpyPeerAsync", &real_peer, peer},
+    {"cuModuleLoadData", &real_load},
     {"cuModuleGetFunction", &real_function, function},
     {"cuLaunchKernel", &real_launch, launch},
     {"cuCtxSynchronize", &real_synchronize},

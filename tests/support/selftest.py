@@ -19,6 +19,7 @@ WRONG_VALUES = [
     ("streams", "down"),
     ("streams", "fill"),
     ("matmul", "cublas"),
+    ("matmul", "cublas-half"),
     ("matmul --plain", "multiply_single"),
     ("matmul --plain", "multiply_half"),
     ("memory", "fill 1"),
