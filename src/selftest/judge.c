@@ -224,7 +224,7 @@ static const char *find_adapter(struct exam *exam)
     FOR_EACH (name, rdma_adapters(exam)) {
         const char *ports = say(exam, "/sys/class/infiniband/%s/ports", name);
 
-        FOR_EACH (port, names_in(exam, ports))
+        FOR_EACH (port, names_in(exam, "%s", ports))
             if (equal(text_of(exam, "%s/%s/state", ports, port), "4: ACTIVE"))
                 return name;
     }
