@@ -8,6 +8,7 @@ from pathlib import Path
 from engines import Gpubox, fresh, measure
 from mpi_link import compare_links
 from support.box import BUILD, ROOT
+from support.hosts import TRIPLET
 from support.real_images import (
     ENVIRONMENTS,
     WORK,
@@ -31,7 +32,15 @@ def ranks() -> None:
         measure("mpicc.openmpi", "-O2", ROOT / "tests/mocks/exchange.c", "-o", folder / "exchange")
         gpubox("pull", image)
         ways = {"bare": [], "containers": [f"{BUILD}/gpubox", "run", f"-v{folder}:{folder}", image]}
-        compare_links({**ways, "bare, again": []}, folder / "exchange", gpubox.env)
+        # Another copy of the libraries lies elsewhere in memory, which is no cost of a container.
+        same_files = [
+            *ways["containers"][:-1],
+            f"-v/usr/lib/{TRIPLET}:/usr/lib/{TRIPLET}:ro",
+            image,
+        ]
+        compare_links(
+            {**ways, "containers": same_files, "bare, again": []}, folder / "exchange", gpubox.env
+        )
         # Open MPI 4's mpirun can hang when many ranks end at once, also with no container.
         print("Starting 64 ranks of `true` with MPICH's mpiexec")
         ways["containers"].insert(2, "--as-rank")

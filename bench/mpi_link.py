@@ -17,7 +17,7 @@ MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "plm_rsh_agent", "fa
 LAUNCHES = 201
 TURNS = 5
 
-Figures = list[float]  # seconds for 8 bytes, and bytes a second for 8 MiB
+Figures = list[float]  # seconds for 8 bytes, and bytes a second for 1 MiB
 
 
 @contextlib.contextmanager
@@ -69,7 +69,7 @@ def compare_links(ways: dict[str, list[str]], program: Path, env: dict[str, str]
     print(f"\nTwo ranks of Open MPI on one node: {LAUNCHES} launches of {TURNS} turns")
     launches = [launch(ways, program, env) for _ in range(LAUNCHES)]
     first = next(iter(ways))
-    for figure, (title, scale) in enumerate([("8 bytes, in ns", 1e9), ("8 MiB, in GB/s", 1e-9)]):
+    for figure, (title, scale) in enumerate([("8 bytes, in ns", 1e9), ("1 MiB, in GB/s", 1e-9)]):
         for name in ways:
             usual = statistics.median(turn[figure] for one in launches for turn in one[name])
             ratios = [

@@ -6,6 +6,8 @@
 #include <string.h>
 
 constexpr int LARGE = 8 << 20;
+/* With more, the speed depends on how each launch's pages happen to share the last cache. */
+constexpr int TIMED = 1 << 20;
 
 static char sent[LARGE], received[LARGE];
 
@@ -38,10 +40,10 @@ static void measure_in_turns(int rank, const char *pipe)
     if (!turns)
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     while (getc(turns) != EOF) {
-        double latency = ping_pong(rank, 8, 2000), large = ping_pong(rank, LARGE, 2);
+        double latency = ping_pong(rank, 8, 2000), large = ping_pong(rank, TIMED, 16);
 
         if (rank == 0)
-            printf("%g %g\n", latency, LARGE / large);
+            printf("%g %g\n", latency, TIMED / large);
         fflush(stdout);
     }
     fclose(turns);
