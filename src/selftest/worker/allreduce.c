@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/strlist.h"
 #include "base/text.h"
 #include "selftest/worker/meeting.h"
 #include "selftest/worker/nccl.h"
@@ -148,20 +149,27 @@ static void choose_largest(struct group *group, const struct introduction *all)
         record_note("the memory has room for sizes up to %s", format_size(group->most_bytes).text);
 }
 
-/* A bridge joins only two cards, and a ring is as slow as its slowest step. */
-static void count_nvlinks(struct group *group, const struct introduction *all)
+/* A bridge joins only two cards, and a ring is as slow as its slowest step. Each count takes dozens
+ * of NVML's calls, and a large job's hosts repeat the same few addresses. */
+static unsigned fewest_nvlinks(const struct group *group, const struct introduction *all)
 {
-    size_t own = group->trial->count;
+    AUTO(strlist) peers = {};
+    unsigned fewest = UINT_MAX;
 
-    group->nvlinks = UINT_MAX;
-    for (size_t i = 1; i < own + group->meeting.size; i++) {
-        autofree char *peer = xstrndup(
-            i < own ? group->members[i].gpu->address : all[i - own].address, sizeof all->address);
-        unsigned count =
-            i == own + group->meeting.rank ? UINT_MAX : sensors_nvlinks(group->first, peer);
+    for (size_t i = 1; i < group->trial->count; i++)
+        strlist_add(&peers, group->members[i].gpu->address);
+    for (size_t rank = 0; rank < group->meeting.size; rank++) {
+        autofree char *address = xstrndup(all[rank].address, sizeof all->address);
 
-        group->nvlinks = count < group->nvlinks ? count : group->nvlinks;
+        if (rank != group->meeting.rank && !strlist_contains(&peers, address))
+            strlist_add(&peers, address);
     }
+    for (size_t i = 0; i < peers.count; i++) {
+        unsigned count = sensors_nvlinks(group->first, peers.items[i]);
+
+        fewest = count < fewest ? count : fewest;
+    }
+    return fewest;
 }
 
 /* No rank creates a context before all have looked for other users of their GPUs. */
@@ -177,7 +185,7 @@ static void form(struct group *group)
         return;
     group->seed = all[0].seed;
     choose_largest(group, all);
-    count_nvlinks(group, all);
+    group->nvlinks = fewest_nvlinks(group, all);
     NCCL(group->first, ncclGroupStart);
     FOR_EACH_MEMBER(member)
     {
