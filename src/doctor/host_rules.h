@@ -54,7 +54,8 @@ long kernels_gcc(struct exam *exam);
 char **namespace_settings_wanted(struct exam *exam);
 /* Whether AppArmor keeps this gpubox from user namespaces. */
 bool apparmor_blocks(struct exam *exam);
-/* The names in /sys/class/infiniband of the adapters that carry RDMA between machines. */
+#define INFINIBAND "/sys/class/infiniband"
+/* The names there of the adapters that carry RDMA between machines. */
 char **rdma_adapters(struct exam *exam);
 /* The options of the mount that holds `path`, and its type; null if unknown. */
 const char *mount_of(struct exam *exam, const char *path, const char **type);

@@ -3,7 +3,6 @@
 
 #include "doctor/host_rules.h"
 
-#define INFINIBAND "/sys/class/infiniband"
 #define MODEST_MEMLOCK (1LL << 30)
 
 char **rdma_adapters(struct exam *exam)

@@ -221,13 +221,10 @@ static void judge_lone_reduction(const struct evidence *of, struct verdict *verd
 /* An RDMA adapter that has a port up, or null. */
 static const char *find_adapter(struct exam *exam)
 {
-    FOR_EACH (name, rdma_adapters(exam)) {
-        const char *ports = say(exam, "/sys/class/infiniband/%s/ports", name);
-
-        FOR_EACH (port, names_in(exam, "%s", ports))
-            if (equal(text_of(exam, "%s/%s/state", ports, port), "4: ACTIVE"))
+    FOR_EACH (name, rdma_adapters(exam))
+        FOR_EACH (port, names_in(exam, INFINIBAND "/%s/ports", name))
+            if (equal(text_of(exam, INFINIBAND "/%s/ports/%s/state", name, port), "4: ACTIVE"))
                 return name;
-    }
     return nullptr;
 }
 
