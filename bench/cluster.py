@@ -31,20 +31,17 @@ def ranks() -> None:
         folder.mkdir()
         measure("mpicc.openmpi", "-O2", ROOT / "tests/mocks/exchange.c", "-o", folder / "exchange")
         gpubox("pull", image)
-        ways = {"bare": [], "containers": [f"{BUILD}/gpubox", "run", f"-v{folder}:{folder}", image]}
-        # Another copy of the libraries lies elsewhere in memory, which is no cost of a container.
-        same_files = [
-            *ways["containers"][:-1],
-            f"-v/usr/lib/{TRIPLET}:/usr/lib/{TRIPLET}:ro",
-            image,
-        ]
-        compare_links(
-            {**ways, "containers": same_files, "bare, again": []}, folder / "exchange", gpubox.env
-        )
+        run = [f"{BUILD}/gpubox", "run", f"-v{folder}:{folder}"]
+        ways = {
+            "bare": [],
+            "containers": [*run, image],
+            "host's libs": [*run, f"-v/usr/lib/{TRIPLET}:/usr/lib/{TRIPLET}:ro", image],
+            "bare, again": [],
+        }
+        compare_links(ways, folder / "exchange", gpubox.env)
         # Open MPI 4's mpirun can hang when many ranks end at once, also with no container.
         print("Starting 64 ranks of `true` with MPICH's mpiexec")
-        ways["containers"].insert(2, "--as-rank")
-        for name, prefix in ways.items():
+        for name, prefix in [("bare", []), ("containers", [*run, "--as-rank", image])]:
             command = ["mpiexec.mpich", "-n", "64", *prefix, "true"]
             seconds = [measure(*command, env=gpubox.env).seconds for _ in range(RUNS)]
             print(f"  {name:12} {statistics.median(seconds):.2f} s")

@@ -6,7 +6,7 @@
 #include <string.h>
 
 constexpr int LARGE = 8 << 20;
-/* With more, the speed depends on how each launch's pages happen to share the last cache. */
+/* At LARGE, two bare jobs differ by more than the gap that is sought. */
 constexpr int TIMED = 1 << 20;
 
 static char sent[LARGE], received[LARGE];
